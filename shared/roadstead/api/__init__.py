@@ -1,0 +1,1 @@
+"""Manifests: reading them, their types, and what makes them valid."""

@@ -1,0 +1,122 @@
+"""The configuration objects of one side, the manager or a worker, and what follows from them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from roadstead.api import kueue
+from roadstead.api.meta import NAMESPACE_NAME_LABEL
+from roadstead.api.objects import CONFIGURATION_NAME, ConfigObject
+from roadstead.api.settings import Configuration
+
+_NO_SETTINGS = Configuration()
+_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+class Problem(NamedTuple):
+    """Why an object is inactive, with Kueue's word for it."""
+
+    reason: str
+    message: str
+
+
+class Catalog:
+    def __init__(self, objects: Iterable[ConfigObject] = ()) -> None:
+        self._objects: dict[str, dict[str, ConfigObject]] = defaultdict(dict)
+        self.retired_queues: dict[str, ConfigObject] = {}
+        """Deleted ClusterQueues. Their running jobs still count against the cohort."""
+        for item in objects:
+            self.put(item)
+
+    def plus(self, items: list[ConfigObject]) -> "Catalog":
+        """The catalog as it would be with these too. This one is left as it is."""
+        if not items:
+            return self
+        return Catalog([*(item for kind in self._objects.values() for item in kind.values()), *items])
+
+    def put(self, item: ConfigObject) -> None:
+        self._objects[item.kind][item.key] = item
+        if item.kind == "ClusterQueue":
+            self.retired_queues.pop(item.key, None)
+
+    def remove(self, item: ConfigObject) -> None:
+        self._objects[item.kind].pop(item.key, None)
+        if item.kind == "ClusterQueue":
+            self.retired_queues[item.key] = item
+
+    def get(self, kind: str, key: str) -> ConfigObject | None:
+        return self._objects[kind].get(key)
+
+    def every(self, kind: str) -> list[ConfigObject]:
+        """In order of name, so that nothing depends on the order in which objects were applied."""
+        return [item for _, item in sorted(self._objects[kind].items())]
+
+    @property
+    def settings(self) -> Configuration:
+        item = self.get("Configuration", CONFIGURATION_NAME)
+        return item.body if item else _NO_SETTINGS
+
+    def local_queue(self, namespace: str, name: str) -> kueue.LocalQueueSpec | None:
+        item = self.get("LocalQueue", f"{namespace}/{name}")
+        return item.body.spec if item else None
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        """A namespace that was never declared has the one label that Kubernetes gives them all."""
+        item = self.get("Namespace", name)
+        return (item.metadata.labels if item else {}) | {NAMESPACE_NAME_LABEL: name}
+
+    def priority(self, workload_class: str, pod_class: str) -> int | Problem:
+        """The job's label counts first, then a class called `default`, then the pods' class."""
+        if item := self.get("WorkloadPriorityClass", workload_class or "default"):
+            return int(item.body.value)
+        if workload_class:
+            return Problem("PriorityClassNotFound", f"WorkloadPriorityClass {workload_class} does not exist")
+        if item := self.get("PriorityClass", pod_class):
+            return int(item.body.value)
+        if pod_class in _BUILT_IN_PRIORITIES:
+            return _BUILT_IN_PRIORITIES[pod_class]
+        if pod_class:
+            return Problem("PriorityClassNotFound", f"PriorityClass {pod_class} does not exist")
+        classes = self._objects["PriorityClass"].values()
+        return min((int(item.body.value) for item in classes if item.body.global_default), default=0)
+
+    def multikueue_config(self, check: str) -> str | None:
+        """The MultiKueueConfig that an AdmissionCheck names, if it is a MultiKueue check."""
+        item = self.get("AdmissionCheck", check)
+        if item is None or item.body.spec.controller_name != kueue.MULTIKUEUE_CONTROLLER:
+            return None
+        return str(item.body.spec.parameters.name)
+
+    def checks(self, queue: str, flavors: Iterable[str] = ()) -> list[str]:
+        """The admission checks that apply to a job of this ClusterQueue on these flavors."""
+        item = self.get("ClusterQueue", queue) or self.retired_queues.get(queue)
+        rules = item.body.spec.admission_checks_strategy.admission_checks if item else ()
+        used = set(flavors) if rules else set()
+        return [rule.name for rule in rules if not rule.on_flavors or used.intersection(rule.on_flavors)]
+
+    def check_problem(self, check: str) -> Problem | None:
+        if self.get("AdmissionCheck", check) is None:
+            return Problem("AdmissionCheckNotFound", f"AdmissionCheck {check} does not exist")
+        config = self.multikueue_config(check)
+        if config is not None and self.get("MultiKueueConfig", config) is None:
+            message = f"AdmissionCheck {check} names MultiKueueConfig {config}, which does not exist"
+            return Problem("AdmissionCheckInactive", message)
+        return None
+
+    def queue_problem(self, spec: kueue.ClusterQueueSpec) -> Problem | None:
+        if spec.stop_policy != "None":
+            return Problem("Stopped", f"its stopPolicy is {spec.stop_policy}")
+        flavors = [flavor.name for group in spec.resource_groups for flavor in group.flavors]
+        if missing := [name for name in flavors if self.get("ResourceFlavor", name) is None]:
+            return Problem("FlavorNotFound", f"ResourceFlavor {', '.join(missing)} does not exist")
+        rules = spec.admission_checks_strategy.admission_checks
+        for rule in rules:
+            if problem := self.check_problem(rule.name):
+                return problem
+        multikueue = [rule for rule in rules if self.multikueue_config(rule.name)]
+        if len(multikueue) > 1:
+            return Problem("MultipleMultiKueueAdmissionChecks", "it has more than one MultiKueue check")
+        if multikueue and multikueue[0].on_flavors:
+            message = f"its MultiKueue check {multikueue[0].name} has onFlavors"
+            return Problem("MultiKueueAdmissionCheckAppliedPerFlavor", message)
+        return None

@@ -1,0 +1,117 @@
+"""Reads one configuration object of any kind and version."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from roadstead.api import kueue, settings, validation
+from roadstead.api.decode import convert, without_nulls
+from roadstead.api.documents import Manifest
+from roadstead.api.meta import Metadata, check_dns_label, check_name, read_metadata
+from roadstead.api.quantity import parse_seconds
+from roadstead.api.resources import BY_KIND, JOBS
+from roadstead.api.upgrade import V1BETA1_FIELDS, upgrade
+from roadstead.errors import InvalidError, quoted
+
+CONFIGURATION_NAME = "default"
+DEFAULT_FLAVOR: Manifest = {
+    "apiVersion": kueue.API_VERSION,
+    "kind": "ResourceFlavor",
+    "metadata": {"name": "default-flavor"},
+}
+
+_KINDS: dict[str, tuple[type, Callable[[Any], list[str]] | None]] = {
+    "AdmissionCheck": (kueue.AdmissionCheck, validation.check_admission_check),
+    "ClusterQueue": (kueue.ClusterQueue, validation.check_cluster_queue),
+    "Cohort": (kueue.Cohort, validation.check_cohort),
+    "Configuration": (settings.Configuration, settings.check_configuration),
+    "LocalQueue": (kueue.LocalQueue, validation.check_local_queue),
+    "MultiKueueCluster": (kueue.MultiKueueCluster, validation.check_multikueue_cluster),
+    "MultiKueueConfig": (kueue.MultiKueueConfig, validation.check_multikueue_config),
+    "Namespace": (kueue.Namespace, None),
+    "PriorityClass": (kueue.PriorityClass, None),
+    "ResourceFlavor": (kueue.ResourceFlavor, validation.check_resource_flavor),
+    "WorkloadPriorityClass": (kueue.WorkloadPriorityClass, None),
+}
+_QUEUE_ANNOTATIONS = (kueue.MIN_RUN_TIME_ANNOTATION, kueue.MAX_PASS_OVER_ANNOTATION)
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigObject:
+    kind: str
+    metadata: Metadata
+    body: Any
+    manifest: Manifest
+    """In the newest version, without what a server added."""
+    notes: list[str]
+
+    @property
+    def key(self) -> str:
+        """Unique within its kind."""
+        namespace, name = self.metadata.namespace, self.metadata.name
+        return f"{namespace}/{name}" if namespace else name
+
+
+def read_type(manifest: Manifest) -> tuple[str, str]:
+    """The apiVersion and kind, which every manifest must have."""
+    for field in ("kind", "apiVersion"):
+        if not isinstance(manifest.get(field), str):
+            raise InvalidError(field, "is required, as text")
+    return manifest["apiVersion"], manifest["kind"]
+
+
+def read_object(manifest: Manifest, namespace: str = "") -> ConfigObject:
+    version, kind = read_type(manifest)
+    if kind not in _KINDS:
+        known = ", ".join([JOBS.kind, *_KINDS])
+        raise InvalidError("kind", f"{quoted(kind)} is not supported here; the kinds are {known}")
+    resource = BY_KIND[kind]
+    versions = sorted({resource.api_version, resource.api_version.replace("v1beta2", "v1beta1")})
+    if version not in versions:
+        raise InvalidError("apiVersion", f"{quoted(version)} is not supported; use {' or '.join(versions)}")
+    metadata = _check_metadata(kind, read_metadata(manifest, namespace if resource.namespaced else None))
+    fields = without_nulls(
+        {
+            key: value
+            for key, value in manifest.items()
+            if key not in ("apiVersion", "kind", "metadata", "status")
+        }
+    )
+    v1beta1 = version != resource.api_version
+    upgrade(kind, fields, v1beta1=v1beta1)
+    notes = _drop_process_settings(fields) if kind == "Configuration" else []
+    struct, check = _KINDS[kind]
+    try:
+        body: Any = convert(fields, struct)
+        notes += check(body) if check else []
+    except InvalidError as error:
+        field = V1BETA1_FIELDS.get(error.field, error.field) if v1beta1 else error.field
+        raise InvalidError(field, error.problem) from None
+    head = {"apiVersion": resource.api_version, "kind": kind, "metadata": msgspec.to_builtins(metadata)}
+    return ConfigObject(kind, metadata, body, head | fields, notes)
+
+
+def _check_metadata(kind: str, metadata: Metadata) -> Metadata:
+    if kind == "Configuration":  # There is one, and Kueue's has no name.
+        return msgspec.structs.replace(metadata, name=CONFIGURATION_NAME, generate_name="")
+    if not metadata.name:
+        raise InvalidError("metadata.name", "is required")
+    (check_dns_label if kind == "Namespace" else check_name)(metadata.name, "metadata.name")
+    for key, value in metadata.annotations.items():
+        if key.startswith("roadstead.dev/"):
+            field = f"metadata.annotations[{key}]"
+            if kind != "ClusterQueue" or key not in _QUEUE_ANNOTATIONS:
+                raise InvalidError(field, f"is not an annotation of a {kind}")
+            parse_seconds(value, field)
+    return metadata
+
+
+def _drop_process_settings(fields: Manifest) -> list[str]:
+    dropped = [field for field in settings.PROCESS_FIELDS if fields.pop(field, None) is not None]
+    return (
+        [f"these only configure Kueue's own process and were left out: {', '.join(dropped)}"]
+        if dropped
+        else []
+    )

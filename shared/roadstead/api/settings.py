@@ -1,0 +1,134 @@
+"""Kueue's Configuration object, the source of manager-wide settings."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from roadstead.api.decode import Strict
+from roadstead.api.quantity import parse_duration
+from roadstead.errors import InvalidError
+
+ALL_AT_ONCE = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
+
+FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+FAIR_STRATEGIES: tuple[FairStrategy, ...] = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
+
+# How Kueue's own process runs. None of these changes a decision.
+PROCESS_FIELDS = (
+    "clientConnection",
+    "controller",
+    "health",
+    "internalCertManagement",
+    "leaderElection",
+    "metrics",
+    "namespace",
+    "pprofBindAddress",
+    "tls",
+    "visibilityServer",
+    "webhook",
+)
+
+# Gates whose behaviour Roadstead always has.
+_GATES_ON = frozenset(
+    {
+        "AdmissionFairSharing",
+        "FairSharingPreemptWithinNominal",
+        "FairSharingPrioritizeNonBorrowing",
+        "FlavorFungibility",
+        "HierarchicalCohorts",
+        "LendingLimit",
+        "LocalQueueDefaulting",
+        "MultiKueue",
+        "MultiKueueBatchJobWithManagedBy",
+        "PrioritySortingWithinCohort",
+        "ReclaimablePods",
+        "SchedulingEquivalenceHashing",
+        "WorkloadPriorityClassDefaulting",
+    }
+)
+
+
+class FairSharingSettings(Strict, frozen=True):
+    preemption_strategies: Annotated[tuple[FairStrategy, ...], Meta(min_length=1)]
+
+
+class AdmissionFairSharing(Strict, frozen=True):
+    usage_half_life_time: str
+    usage_sampling_interval: str = "5m"
+    resource_weights: dict[str, Annotated[float, Meta(ge=0)]] = {}
+
+    @property
+    def half_life(self) -> float:
+        return parse_duration(self.usage_half_life_time, "admissionFairSharing.usageHalfLifeTime")
+
+    @property
+    def interval(self) -> float:
+        return parse_duration(self.usage_sampling_interval, "admissionFairSharing.usageSamplingInterval")
+
+
+class Integrations(Strict, frozen=True):
+    frameworks: tuple[str, ...] | None = None
+    external_frameworks: Any = None
+    label_keys_to_copy: tuple[str, ...] = ()
+
+
+class MultiKueueSettings(Strict, frozen=True):
+    dispatcher_name: str = ALL_AT_ONCE
+    gc_interval: str = ""
+    origin: str = ""
+    cluster_profile: Any = None
+    worker_lost_timeout: Any = None
+    external_frameworks: Any = None
+    incremental_dispatcher_config: Any = None
+
+
+class ResourceSettings(Strict, frozen=True):
+    exclude_resource_prefixes: tuple[str, ...] = ()
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+    transformations: Any = None
+    device_class_mappings: Any = None
+
+
+class Configuration(Strict, frozen=True):
+    fair_sharing: FairSharingSettings | None = None
+    admission_fair_sharing: AdmissionFairSharing | None = None
+    integrations: Integrations = Integrations()
+    multi_kueue: MultiKueueSettings = MultiKueueSettings()
+    resources: ResourceSettings = ResourceSettings()
+    feature_gates: dict[str, bool] = {}
+    manage_jobs_without_queue_name: bool = False
+    managed_jobs_namespace_selector: Any = None
+    wait_for_pods_ready: Any = None
+    object_retention_policies: Any = None
+
+
+def check_configuration(settings: Configuration) -> list[str]:
+    unsupported = {
+        "integrations.externalFrameworks": settings.integrations.external_frameworks,
+        "manageJobsWithoutQueueName": settings.manage_jobs_without_queue_name,
+        "managedJobsNamespaceSelector": settings.managed_jobs_namespace_selector,
+        "multiKueue.dispatcherName": settings.multi_kueue.dispatcher_name != ALL_AT_ONCE,
+        "multiKueue.externalFrameworks": settings.multi_kueue.external_frameworks,
+        "multiKueue.incrementalDispatcherConfig": settings.multi_kueue.incremental_dispatcher_config,
+        "multiKueue.workerLostTimeout": settings.multi_kueue.worker_lost_timeout,
+        "objectRetentionPolicies": settings.object_retention_policies,
+        "resources.deviceClassMappings": settings.resources.device_class_mappings,
+        "resources.transformations": settings.resources.transformations,
+        "waitForPodsReady": settings.wait_for_pods_ready is not None,
+    } | {
+        f"featureGates.{gate}": not on or gate not in _GATES_ON for gate, on in settings.feature_gates.items()
+    }
+    for field, is_set in unsupported.items():
+        if is_set:
+            raise InvalidError(field, "this setting is not supported; remove it")
+    strategies = settings.fair_sharing.preemption_strategies if settings.fair_sharing else ()
+    if len(strategies) > 1 and strategies != FAIR_STRATEGIES:
+        raise InvalidError(
+            "fairSharing.preemptionStrategies",
+            f"must be one strategy, or {' and then '.join(FAIR_STRATEGIES)}",
+        )
+    if (usage := settings.admission_fair_sharing) is not None:
+        _ = usage.half_life
+        if usage.interval <= 0:
+            raise InvalidError("admissionFairSharing.usageSamplingInterval", "must be greater than 0")
+    return []
