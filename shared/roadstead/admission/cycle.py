@@ -1,0 +1,265 @@
+"""Scheduling cycles. One looks at the head of each queue in a tree, orders the heads, and serves them."""
+
+from dataclasses import dataclass, field
+
+from roadstead.admission.accounts import Account, Charges, book, fits, fits_now, unbook
+from roadstead.admission.flavors import AWAITS_LEAVERS, NO_FIT, NO_VICTIMS, Bid
+from roadstead.admission.history import UsageHistory
+from roadstead.admission.job import Admission, Admitted, Decision, Evicted, Job, Proposed, State
+from roadstead.admission.line import Batch
+from roadstead.admission.moves import enter, leave, move
+from roadstead.admission.ordering import in_serving_order
+from roadstead.admission.overdue import find_overdue, kept_from
+from roadstead.admission.tree import Queue, Tree
+from roadstead.admission.victims import Victim
+
+_CAUSES = {
+    "InClusterQueue": "which goes before it in its ClusterQueue",
+    "InCohortReclamation": "whose ClusterQueue took back quota that it had lent",
+    "InCohortReclaimWhileBorrowing": "which has a higher priority in the cohort",
+    "InCohortFairSharing": "whose ClusterQueue had less than its fair share of the cohort",
+}
+
+
+@dataclass(slots=True)
+class Session:
+    """What outlasts a cycle."""
+
+    history: UsageHistory
+    proposes: bool
+    now: float = 0.0
+    admissions: int = 0
+    decisions: list[Decision] = field(default_factory=list)
+
+    def admit(self, job: Job) -> None:
+        """The job is HELD, and has its `admission` and `charges`."""
+        queue = job.queue
+        assert queue is not None
+        job.since, job.peaceful, job.displaced = self.now, False, frozenset()
+        enter(job, State.RUNNING)
+        if queue.line.preemptor is job:
+            queue.line.preemptor = None
+        if queue.past_use:
+            self.history.charge(job)
+        if queue.tree.retries_after_admission or queue.tree.bounded:
+            queue.tree.retry_when_settled = True
+        self.decisions.append(Admitted(job))
+
+    def draft(self, bid: Bid) -> None:
+        """Take the job out of its line, and write down what it would be admitted with."""
+        job = bid.job
+        leave(job)
+        self.admissions += 1
+        job.admission = Admission(bid.queue.name, bid.plan.admit(bid.options), self.now, self.admissions)
+        job.charges, job.resume_at = tuple(bid.charges), ()
+
+
+class Cycle:
+    def __init__(self, tree: Tree, session: Session) -> None:
+        self._tree = tree
+        self._session = session
+        self._overdue = find_overdue(tree, session.now) if tree.bounded else []
+        self._blocked: list[tuple[Account, int]] = []
+        self._freed: list[tuple[Account, int]] = []
+        self.victims: dict[Job, Evicted] = {}
+        self.stalled: list[Job] = []
+        """Heads that are still heads."""
+        self.moved = False
+
+    def run(self) -> None:
+        tree = self._tree
+        tree.blockers = []
+        batches: dict[Queue, Batch] = {}
+        bids = []
+        for queue in list(tree.awake):
+            if (head := queue.line.head()) is None:
+                del tree.awake[queue]
+            else:
+                batches[queue] = head[1]
+                bids.append(self._bid(Bid(head[0], queue, head[1].plan, self._session.now)))
+        for bid in in_serving_order(tree, bids) if bids else ():
+            self._serve(bid, batches[bid.queue])
+        self._finish()
+
+    def force(self, job: Job) -> bool:
+        """Serve one job out of turn. If there is room for it, or room can be made, that room is its own."""
+        assert job.queue is not None
+        job.resume_at, job.peaceful = (), False
+        bid = Bid(job, job.queue, job.queue.plan(job.shape), self._session.now).choose()
+        if not bid.viable:
+            job.peaceful = True
+            bid = Bid(job, job.queue, bid.plan, bid.now).choose()
+        if bid.viable:
+            self._take_room(bid, promised=True)
+            self._finish()
+        return bid.viable
+
+    def _bid(self, bid: Bid) -> Bid:
+        if not self._overdue:
+            return bid.choose()
+        kept = kept_from(bid.job, self._overdue)
+        book(kept)
+        bid.choose()
+        unbook(kept)
+        return bid
+
+    def _serve(self, bid: Bid, batch: Batch) -> None:
+        second_choice = bool(self.victims) and any(victim.job in self.victims for victim in bid.victims)
+        if second_choice:
+            unbook(self._freed)
+            bid = Bid(bid.job, bid.queue, bid.plan, bid.now, self.victims).choose(only=bid.options)
+            book(self._freed)
+        if not bid.viable or (bid.victims and self._tree.proposal is not None):
+            self._turn_down(bid, batch)
+        elif not self._still_fits(bid):
+            bid.job.resume_at = bid.resume_at
+            self.stalled.append(bid.job)
+        elif bid.victims and self._session.proposes:
+            self._session.draft(bid)
+            enter(bid.job, State.PROPOSED)
+            self._session.decisions.append(Proposed(bid.job))
+            self.moved = True
+        elif bid.victims or second_choice:
+            # Having lost the room that it made once, a job keeps it the next time it evicts the same victim.
+            repeats = any(victim.job.uid in bid.job.displaced for victim in bid.victims)
+            if not bid.queue.strict:
+                bid.queue.line.preemptor = bid.job
+            self._take_room(bid, promised=repeats, waits=True)
+        else:
+            self._take_room(bid, promised=bid.mode != AWAITS_LEAVERS)
+
+    def _still_fits(self, bid: Bid) -> bool:
+        if not (self._freed or bid.victims or self._overdue):
+            return fits(bid.charges)
+        kept = kept_from(bid.job, self._overdue)
+        freed = self._freed + [charge for victim in bid.victims for charge in victim.job.charges]
+        book(kept)
+        unbook(freed)
+        result = fits(bid.charges)
+        book(freed)
+        unbook(kept)
+        return result
+
+    def _take_room(self, bid: Bid, *, promised: bool, waits: bool = False) -> None:
+        job = bid.job
+        for victim in bid.victims:
+            self._evict(victim, bid)
+        self._session.draft(bid)
+        self.moved = True
+        if waits or ((self.victims or self._tree.leaving) and not fits_now(job.charges)):
+            job.promised = promised
+            enter(job, State.PARKED)
+        else:
+            self._session.admit(job)
+
+    def _evict(self, victim: Victim, bid: Bid) -> None:
+        job = bid.job
+        message = (
+            f"Preempted by {job.title} of ClusterQueue {bid.queue.name}, {_CAUSES[victim.cause]}. "
+            "It will restart from the beginning."
+        )
+        self.victims[victim.job] = Evicted(victim.job, "Preempted", message, job, victim.cause)
+        self._freed += victim.job.charges
+        self._tree.evictions.add((job.uid, victim.job.uid))
+        job.displaced |= {victim.job.uid}
+
+    def _turn_down(self, bid: Bid, batch: Batch) -> None:
+        job, queue, tree = bid.job, bid.queue, self._tree
+        if bid.mode != NO_FIT and queue.parent and queue.spec.preemption.reclaim_within_cohort != "Any":
+            blocked = _room_to_block(bid)
+            book(blocked)
+            self._blocked += blocked
+            tree.blockers.append(job)
+        saw_all = not job.resume_at and bid.mode <= NO_VICTIMS
+        job.resume_at, job.peaceful = bid.resume_at, False
+        if queue.strict or job.resume_at:
+            self.stalled.append(job)
+            return
+        queue.line.set_aside(batch)
+        tree.resting[queue] = None
+        if not saw_all:
+            tree.doubtful[batch] = queue
+        self.moved = True
+
+    def _finish(self) -> None:
+        """Victims stay on the books to the end of the cycle, since its heads were chosen against them."""
+        unbook(self._blocked)
+        for job, eviction in self.victims.items():
+            move(job, State.LEAVING)
+            self._session.decisions.append(eviction)
+
+
+def _room_to_block(bid: Bid) -> Charges:
+    """A head that found no victims keeps later heads of the cycle from taking what it is waiting for."""
+    return [
+        (account, max(0, min(amount, (account.ceiling if bid.level else account.quota) - account.used)))
+        for account, amount in bid.charges
+    ]
+
+
+def settle(tree: Tree, session: Session, most_decisions: float) -> bool:
+    """Run cycles until nothing changes. False if it stopped short, to let victims go or at the limit."""
+    if tree.parked:
+        _unpark(tree, session)
+    seen: set[frozenset[tuple[str, tuple[int, ...]]]] = {frozenset()}
+    while len(session.decisions) < most_decisions:
+        if all(queue.is_stuck() for queue in tree.awake if queue.line.batches):
+            _rest(tree)
+        else:
+            cycle = Cycle(tree, session)
+            cycle.run()
+            if cycle.victims:
+                return False
+            if cycle.moved:
+                seen = set()
+                continue
+            # Stalled heads go round their flavors. When they come full circle, nothing more can happen.
+            positions = frozenset((job.uid, job.resume_at) for job in cycle.stalled if job.resume_at)
+            if positions not in seen:
+                seen.add(positions)
+                continue
+            for job in cycle.stalled:
+                job.resume_at = ()
+        if not _second_look(tree, session.now):
+            return True
+    return False
+
+
+def _unpark(tree: Tree, session: Session) -> None:
+    for job in list(tree.parked):
+        assert job.queue is not None
+        if fits_now(job.charges) and job.promised and job.queue.problem is None:
+            leave(job)
+            session.admit(job)
+        elif fits_now(job.charges) or not tree.leaving:
+            move(job, State.WAITING)
+            tree.bring_back()
+
+
+def _rest(tree: Tree) -> None:
+    for queue in tree.awake:
+        if queue.line.batches:
+            queue.line.set_all_aside()
+            tree.resting[queue] = None
+    tree.awake.clear()
+    tree.blockers = []
+
+
+def _second_look(tree: Tree, now: float) -> bool:
+    """Bring back jobs that may have been set aside in error. True if there were any."""
+    if tree.retry_when_settled and tree.resting:
+        tree.bring_back()
+        return True
+    tree.retry_when_settled = False
+    found = False
+    doubtful, tree.doubtful = tree.doubtful, {}
+    for batch, queue in doubtful.items():
+        if batch.jobs:
+            job = batch.jobs[0]
+            job.peaceful = True
+            job.peaceful = Bid(job, queue, batch.plan, now).choose().viable
+            if job.peaceful:
+                queue.line.bring_back(batch)
+                tree.awake[queue] = None
+                found = True
+    return found

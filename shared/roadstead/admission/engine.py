@@ -1,0 +1,240 @@
+"""The engine's front: jobs and configuration go in, decisions come out."""
+
+import math
+from dataclasses import dataclass
+
+import msgspec
+
+from roadstead.admission.cycle import Cycle, Session, settle
+from roadstead.admission.history import UsageHistory
+from roadstead.admission.job import Admission, Decision, Evicted, Job, PodSetAdmission, Reprioritized, State
+from roadstead.admission.moves import BOOKED_NOW, admission_order, charges_of, enter, leave, move
+from roadstead.admission.tree import Node, Queue, Tree, build_forest
+from roadstead.api.catalog import Catalog, Problem
+
+
+@dataclass(frozen=True, slots=True)
+class _Route:
+    queue: Queue | None
+    problem: Problem | None = None
+
+
+class Engine:
+    """Call `schedule` after any change, and again for as long as it returns decisions.
+
+    An engine that `proposes` evicts nothing by itself: it names the job that would have to, and waits for
+    `insist`. That is how a worker avoids preempting for a job that another cluster wins.
+    """
+
+    def __init__(self, *, proposes: bool = False) -> None:
+        self.jobs: dict[str, Job] = {}
+        self.queues: dict[str, Queue] = {}
+        self.cohorts: dict[str, Node] = {}
+        self.catalog = Catalog()
+        self.history = UsageHistory()
+        self._session = Session(self.history, proposes)
+        self._routes: dict[tuple[str, str, str], _Route] = {}
+        self._unsettled: dict[Tree, None] = {}
+        self._timed: dict[Tree, None] = {}
+        self._outdated = False
+
+    def configure(self, catalog: Catalog) -> None:
+        """Rebuild the trees. Running jobs keep what they have, even where quota was lowered."""
+        self.catalog, self._outdated = catalog, False
+        self.history.configure(catalog)
+        preemptors = [queue.line.preemptor for queue in self.queues.values() if queue.line.preemptor]
+        in_use = {
+            job.admission.queue for job in self.jobs.values() if job.admission and job.state in BOOKED_NOW
+        }
+        self.queues, self.cohorts = build_forest(catalog, self.history, in_use)
+        self._routes, self._unsettled, self._timed = {}, {}, {}
+        for job in sorted(self.jobs.values(), key=lambda job: (admission_order(job), job.created)):
+            state, job.state = job.state, State.HELD
+            self._place(job, state)
+        for job in preemptors:
+            if job.queue is not None and not job.queue.strict and job.state in (State.WAITING, State.PARKED):
+                job.queue.line.preemptor = job
+
+    def submit(self, job: Job, now: float) -> None:
+        job.since = now
+        self.jobs[job.uid] = job
+        self._place(job, State.WAITING)
+        if job.queue is not None:
+            job.queue.tree.evictions.clear()
+
+    def restore(self, job: Job, admission: Admission, *, leaving: bool = False) -> None:
+        """Book a job that was admitted before a restart."""
+        job.admission, job.since = admission, admission.at
+        self.jobs[job.uid] = job
+        self._session.admissions = max(self._session.admissions, admission.order)
+        self._place(job, State.LEAVING if leaving else State.RUNNING)
+        self._outdated |= job.queue is None and admission.queue in self.catalog.retired_queues
+
+    def reprioritize(self, job: Job, classes: tuple[str, str] | None, priority: int = 0) -> None:
+        state = job.state
+        leave(job)
+        job.priority_classes = classes
+        if classes is None:
+            job.priority = priority
+        self._place(job, state)
+        self._stir(job)
+
+    def evict(self, job: Job) -> None:
+        """Note that a running job was told to stop. Its quota comes back with `release`."""
+        move(job, State.LEAVING)
+        self._stir(job)
+
+    def release(self, job: Job, *, requeue_at: float | None = None) -> None:
+        """Forget a job in any state, or send it back to its line."""
+        freed = job.state is not State.WAITING
+        leave(job)
+        if (queue := job.queue) is not None:
+            self._unsettled[queue.tree] = None
+            if freed or queue.tree.bounded or queue.strict:
+                queue.tree.bring_back()
+            if requeue_at is None:
+                queue.tree.evictions.clear()
+            if queue.line.preemptor is job:
+                queue.line.preemptor = None
+            self._outdated |= not queue.running and queue.name in self.catalog.retired_queues
+        job.admission = None
+        if requeue_at is None:
+            del self.jobs[job.uid]
+        else:
+            job.since = requeue_at
+            self._place(job, State.WAITING)
+
+    def shrink(self, job: Job, needed: dict[str, int]) -> bool:
+        """Give back the quota of pods that a running job no longer needs. True if there were any."""
+        assert job.admission is not None
+        pod_sets = tuple(_shrunk(each, needed.get(each.name, each.count)) for each in job.admission.pod_sets)
+        if pod_sets == job.admission.pod_sets:
+            return False
+        state = job.state
+        leave(job)
+        job.admission = msgspec.structs.replace(job.admission, pod_sets=pod_sets)
+        self._place(job, state)
+        self._stir(job)
+        return True
+
+    def insist(self, job: Job, now: float) -> bool:
+        """Admit a job out of turn, preempting if it may. The next `schedule` reports what follows."""
+        self._session.now = now
+        if job.state in (State.PROPOSED, State.PARKED):
+            move(job, State.WAITING)
+            self._stir(job)
+        if job.state is not State.WAITING or job.queue is None or job.queue.problem:
+            return job.state is State.RUNNING
+        return Cycle(job.queue.tree, self._session).force(job)
+
+    def schedule(self, now: float, most_decisions: float = math.inf) -> list[Decision]:
+        session = self._session
+        session.now = now
+        if self._outdated:
+            self.configure(self.catalog)
+        self._keep_time(now)
+        for tree in list(self._unsettled):
+            del self._unsettled[tree]
+            before = len(session.decisions)
+            if not settle(tree, session, most_decisions):
+                self._unsettled[tree] = None
+                if len(session.decisions) == before:
+                    self._unsettled = {tree: None} | self._unsettled
+                    break
+            if tree.retry_at < math.inf:
+                self._timed[tree] = None
+        decisions, session.decisions = session.decisions, []
+        return decisions
+
+    def _keep_time(self, now: float) -> None:
+        due = [tree for tree in self._timed if tree.retry_at <= now or tree.retry_at == math.inf]
+        if self.history.sample_is_due(now):
+            running = (job for job in self.jobs.values() if job.state in BOOKED_NOW)
+            self.history.sample(now, (job for job in running if job.queue and job.queue.past_use))
+            due += [queue.tree for queue in self.queues.values() if queue.past_use]
+        for tree in due:
+            self._timed.pop(tree, None)
+            tree.bring_back()
+            self._unsettled[tree] = None
+
+    def _stir(self, job: Job) -> None:
+        if job.queue is not None:
+            job.queue.tree.bring_back()
+            self._unsettled[job.queue.tree] = None
+
+    def _place(self, job: Job, state: State) -> None:
+        """Put a job that is in no line and on no books where the configuration says that it belongs."""
+        priority = self.catalog.priority(*job.priority_classes) if job.priority_classes else job.priority
+        if isinstance(priority, int) and priority != job.priority:
+            job.priority = priority
+            if state is State.RUNNING:
+                self._session.decisions.append(Reprioritized(job))
+        if job.admission is not None and (state in BOOKED_NOW or self._may_keep_room(job, state)):
+            job.queue = self.queues.get(job.admission.queue)
+            job.charges = charges_of(job)
+            enter(job, state)
+            if state is State.RUNNING:
+                self._drain(job)
+        else:
+            route = self._route(job)
+            job.admission, job.queue, job.resume_at = None, route.queue, ()
+            job.problem = route.problem or (None if isinstance(priority, int) else priority)
+            enter(job, State.HELD if job.problem else State.WAITING)
+        if job.queue is not None:
+            self._unsettled[job.queue.tree] = None
+
+    def _may_keep_room(self, job: Job, state: State) -> bool:
+        route = self._route(job)
+        if route.problem or route.queue is None or route.queue.problem or job.admission is None:
+            return False
+        free_to_propose = state is State.PROPOSED and route.queue.tree.proposal is None
+        return route.queue.name == job.admission.queue and (state is State.PARKED or free_to_propose)
+
+    def _drain(self, job: Job) -> None:
+        local = self.catalog.local_queue(job.namespace, job.local_queue)
+        if job.queue is not None and job.queue.spec.stop_policy == "HoldAndDrain":
+            kind, name = "ClusterQueue", job.queue.name
+        elif local is not None and local.stop_policy == "HoldAndDrain":
+            kind, name = "LocalQueue", job.local_queue_key
+        else:
+            return
+        move(job, State.LEAVING)
+        message = f"{kind} {name} is being drained. The job will restart from the beginning."
+        self._session.decisions.append(Evicted(job, f"{kind}Stopped", message))
+
+    def _route(self, job: Job) -> _Route:
+        key = (job.namespace, job.local_queue, job.fallback_queue)
+        if key not in self._routes:
+            self._routes[key] = self._find_route(job)
+        return self._routes[key]
+
+    def _find_route(self, job: Job) -> _Route:
+        local = self.catalog.local_queue(job.namespace, job.local_queue)
+        name = local.cluster_queue if local else job.fallback_queue
+        queue = self.queues.get(name)
+        if queue is None:
+            if local:
+                message = f"LocalQueue {job.local_queue_key} names ClusterQueue {name}, which does not exist"
+            elif name:
+                message = f"neither LocalQueue {job.local_queue_key} nor ClusterQueue {name} exists"
+            else:
+                message = f"LocalQueue {job.local_queue} does not exist in namespace {job.namespace}"
+            return _Route(None, Problem("QueueNotFound", message))
+        if local and local.stop_policy != "None":
+            message = f"LocalQueue {job.local_queue_key} is stopped: its stopPolicy is {local.stop_policy}"
+            return _Route(queue, Problem("Stopped", message))
+        selector = queue.spec.namespace_selector
+        if selector is None:
+            message = f"ClusterQueue {name} has no namespaceSelector, so it admits nothing; `{{}}` allows all"
+        elif not selector.matches(self.catalog.namespace_labels(job.namespace)):
+            message = f"namespace {job.namespace} does not match the namespaceSelector of ClusterQueue {name}"
+        else:
+            return _Route(queue)
+        return _Route(queue, Problem("NamespaceMismatch", message))
+
+
+def _shrunk(pod_set: PodSetAdmission, count: int) -> PodSetAdmission:
+    if not 0 <= count < pod_set.count:
+        return pod_set
+    usage = {resource: amount // pod_set.count * count for resource, amount in pod_set.usage.items()}
+    return msgspec.structs.replace(pod_set, count=count, usage=usage)

@@ -1,0 +1,182 @@
+"""Why a job waits, in a sentence that its owner can act on."""
+
+import math
+from typing import Literal
+
+import msgspec
+
+from roadstead.admission.accounts import Account
+from roadstead.admission.job import Job, State
+from roadstead.admission.overdue import find_overdue
+from roadstead.admission.plan import Need, Option, Plan
+from roadstead.admission.tree import Queue
+from roadstead.api.catalog import Problem
+from roadstead.api.decode import Partial
+from roadstead.api.quantity import format_amount
+
+Outlook = Literal["Waiting", "Stopped", "Misconfigured", "NeverFits"]
+"""Only the first ends without somebody changing something."""
+
+
+class Wait(Partial, frozen=True):
+    outlook: Outlook
+    reason: str
+    """Kueue's word, as in a Workload's QuotaReserved condition."""
+    message: str
+    queue: str = ""
+    position: int = 0
+    line_length: int = 0
+
+
+class Explainer:
+    """For one moment: it remembers what it has worked out, so it must not outlive a change to the engine."""
+
+    def __init__(self, now: float) -> None:
+        self._now = now
+        self._known: dict[tuple[object, ...], Wait] = {}
+
+    def explain(self, job: Job, *, with_position: bool = False) -> Wait | None:
+        """None if the job holds quota."""
+        queue = job.queue
+        if job.state in (State.RUNNING, State.LEAVING):
+            return None
+        if job.problem is not None or queue is None:
+            assert job.problem is not None
+            return _obstacle(job.problem, job.problem.message, queue)
+        if queue.problem is not None:
+            return _obstacle(
+                queue.problem, f"ClusterQueue {queue.name} is inactive: {queue.problem.message}", queue
+            )
+        if job.state is not State.WAITING:
+            leaving = _some([other.title for other in queue.tree.leaving])
+            message = (
+                f"it has room once {leaving} stopped" if leaving else "it would have to preempt other jobs"
+            )
+            return Wait("Waiting", "WaitingForPreemptedWorkloads", message, queue.name)
+        head = queue.line.batches[0].jobs[0]
+        key = (queue, job.shape, job.priority, job is head, job.uid if queue.tree.bounded else "")
+        if key not in self._known:
+            self._known[key] = self._in_line(job, queue, head)
+        if not with_position:
+            return self._known[key]
+        length = sum(len(batch.jobs) for batch in queue.line.batches)
+        return msgspec.structs.replace(
+            self._known[key], position=queue.line.position(job), line_length=length
+        )
+
+    def _in_line(self, job: Job, queue: Queue, first: Job) -> Wait:
+        plan = queue.plan(job.shape)
+        if never := _never_fits(plan, queue):
+            return Wait("NeverFits", *never, queue.name)
+        head = found[0] if queue.past_use and (found := queue.line.head()) else first
+        if queue.strict and job is not head:
+            message = f"{head.title} is ahead of it in ClusterQueue {queue.name}, which is StrictFIFO"
+            if _never_fits(queue.plan(head.shape), queue):
+                message += ", and that job can never fit"
+        else:
+            message = self._shortage(plan, queue) or self._held_up_by(job, queue)
+        return Wait("Waiting", "WaitingForQuota", message, queue.name)
+
+    def _shortage(self, plan: Plan, queue: Queue) -> str:
+        taken: dict[Account, int] = {}
+        for need in plan.needs:
+            totals = [_on_top_of(taken, option) for option in need.options]
+            room = next((total for total in totals if not _short(total)), None)
+            if room is None:
+                causes = [_lack(queue, *_short(total)[0]) for total in totals if _is_possible(total)]
+                message = (
+                    "; or ".join(causes) or "its pod sets do not fit together in the flavors that are free"
+                )
+                if self._now < queue.tree.retry_at < math.inf:
+                    seconds = math.ceil(queue.tree.retry_at - self._now)
+                    message += (
+                        f". Jobs that could be preempted have {seconds}s of their minimum run time left"
+                    )
+                return message
+            taken |= room
+        return ""
+
+    def _held_up_by(self, job: Job, queue: Queue) -> str:
+        for overdue in find_overdue(queue.tree, self._now):
+            if overdue.restrains(job):
+                return (
+                    f"the free quota is kept for {overdue.job.title}, which has been passed over for too long"
+                )
+        blockers = [
+            f"{other.title} (the head of StrictFIFO ClusterQueue {other.queue.name})"
+            for other in queue.tree.blockers
+            if other.queue is not None and other.queue.strict and other.queue is not queue
+        ]
+        if blockers:
+            return f"the cohort's free quota is blocked by {', '.join(blockers[:3])}, which does not fit yet"
+        return "there is room, and it is about to be admitted"
+
+
+def _obstacle(problem: Problem, message: str, queue: Queue | None) -> Wait:
+    name = queue.name if queue else ""
+    if problem.reason == "Stopped":
+        return Wait("Stopped", "Suspended", message, name)
+    return Wait("Misconfigured", "Misconfigured", message, name)
+
+
+def _some(titles: list[str]) -> str:
+    if len(titles) > 3:
+        return f"{', '.join(titles[:2])} and {len(titles) - 2} more jobs have"
+    return f"{', '.join(titles)} {'has' if len(titles) == 1 else 'have'}" if titles else ""
+
+
+def _on_top_of(taken: dict[Account, int], option: Option) -> dict[Account, int]:
+    return {account: taken.get(account, 0) + amount for account, amount in option.charges}
+
+
+def _short(total: dict[Account, int]) -> list[tuple[Account, int]]:
+    return [(account, amount) for account, amount in total.items() if amount > max(0, account.free())]
+
+
+def _is_possible(total: dict[Account, int]) -> bool:
+    return all(amount <= account.most() for account, amount in total.items())
+
+
+def _needs(account: Account, amount: int) -> str:
+    flavor = account.slot.partition("/")[0]
+    return f"needs {format_amount(account.resource, amount)} {account.resource} of flavor {flavor}"
+
+
+def _lack(queue: Queue, account: Account, amount: int) -> str:
+    free = max(0, account.free())
+    own = min(free, max(0, account.quota - account.used))
+    text = f"{_needs(account, amount)}; {queue.name} has {format_amount(account.resource, own)} free"
+    if queue.parent is None:
+        return f"{text} of its {format_amount(account.resource, account.quota)}"
+    if lent := max(0, account.quota - account.used) - own:
+        return f"{text}, since {format_amount(account.resource, lent)} of its quota is lent out"
+    return f"{text} and may borrow {format_amount(account.resource, free - own) if free > own else 'none'}"
+
+
+def _never_fits(plan: Plan, queue: Queue) -> tuple[str, str] | None:
+    if plan.uncovered:
+        missing = ", ".join(dict.fromkeys(plan.uncovered))
+        return "NoMatchingFlavor", f"it requests {missing}, for which ClusterQueue {queue.name} has no quota"
+    for need in plan.needs:
+        if not need.options:
+            return (
+                "NoMatchingFlavor",
+                f"no flavor of ClusterQueue {queue.name} suits it: {'; '.join(need.mismatches)}",
+            )
+        if not any(option.possible for option in need.options):
+            return "ExceedsMaxQuota", _too_large(need, queue)
+    if plan.first_possible() is None:
+        return (
+            "ExceedsMaxQuota",
+            f"its pod sets together need more than ClusterQueue {queue.name} can ever have",
+        )
+    return None
+
+
+def _too_large(need: Need, queue: Queue) -> str:
+    causes = []
+    for option in need.options:
+        account, amount = next(charge for charge in option.charges if charge[1] > charge[0].most())
+        most = format_amount(account.resource, account.most())
+        causes.append(f"{_needs(account, amount)}; {queue.name} can never have more than {most}")
+    return "; or ".join(causes + need.mismatches)

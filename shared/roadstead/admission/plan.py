@@ -1,0 +1,137 @@
+"""The flavors that jobs of one shape may use in one queue. Worked out once, as it depends on no usage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from roadstead.admission.accounts import Account
+from roadstead.admission.job import PodSetAdmission
+from roadstead.api.kueue import ResourceFlavorSpec, ResourceGroup
+from roadstead.jobs.pods import NodePlacement, PodSet
+
+if TYPE_CHECKING:
+    from roadstead.admission.tree import Queue
+
+_decode_shape = msgspec.json.Decoder(tuple[PodSet, ...]).decode
+
+
+@dataclass(slots=True, eq=False)
+class Option:
+    flavor: str
+    position: int
+    charges: tuple[tuple[Account, int], ...]
+    possible: bool
+    """Whether it would fit if nothing else ran."""
+
+
+@dataclass(slots=True)
+class Need:
+    """What one pod set asks of one resource group."""
+
+    pod_set: int
+    options: list[Option]
+    last_position: int
+    mismatches: list[str]
+
+
+class Plan:
+    def __init__(self, queue: Queue, shape: bytes) -> None:
+        self._queue = queue
+        self._pod_sets = _decode_shape(shape)
+        self._admissions: dict[tuple[Option, ...], tuple[PodSetAdmission, ...]] = {}
+        self.needs: list[Need] = []
+        self.uncovered: list[str] = []
+        self.largest: dict[str, int] = {}
+        """The most that any one pod set asks of each resource."""
+        for index, pod_set in enumerate(self._pod_sets):
+            amounts = self._amounts(pod_set)
+            for resource, amount in amounts.items():
+                self.largest[resource] = max(amount, self.largest.get(resource, 0))
+            for group in queue.groups:
+                if asked := {name: amounts.pop(name) for name in group.covered_resources if name in amounts}:
+                    self.needs.append(self._need(index, group, asked))
+            if queue.catalog.settings.resources.quota_check_strategy == "BlockUndeclared":
+                self.uncovered += [resource for resource, amount in amounts.items() if amount]
+
+    def _amounts(self, pod_set: PodSet) -> dict[str, int]:
+        excluded = self._queue.catalog.settings.resources.exclude_resource_prefixes
+        amounts = {
+            resource: amount * pod_set.count
+            for resource, amount in pod_set.requests.items()
+            if not resource.startswith(excluded)
+        }
+        if any("pods" in group.covered_resources for group in self._queue.groups):
+            amounts["pods"] = pod_set.count
+        return amounts
+
+    def _need(self, index: int, group: ResourceGroup, asked: dict[str, int]) -> Need:
+        need = Need(index, [], len(group.flavors) - 1, [])
+        for position, flavor in enumerate(group.flavors):
+            if mismatch := _mismatch(self._pod_sets[index], self._flavor(flavor.name)):
+                need.mismatches.append(f"flavor {flavor.name} {mismatch}")
+                continue
+            charges = tuple((self._queue.account(f"{flavor.name}/{name}"), asked[name]) for name in asked)
+            possible = all(amount <= account.most() for account, amount in charges)
+            need.options.append(Option(flavor.name, position, charges, possible))
+        return need
+
+    def _flavor(self, name: str) -> ResourceFlavorSpec:
+        item = self._queue.catalog.get("ResourceFlavor", name)
+        return item.body.spec if item else ResourceFlavorSpec()
+
+    def first_possible(self) -> dict[Account, int] | None:
+        """What the job would be charged in an idle tree, or None if it can never fit."""
+        taken: dict[Account, int] = {}
+        for need in self.needs:
+            for option in need.options:
+                total = {account: taken.get(account, 0) + amount for account, amount in option.charges}
+                if all(amount <= account.most() for account, amount in total.items()):
+                    taken |= total
+                    break
+            else:
+                return None
+        return None if self.uncovered else taken
+
+    def admit(self, options: Sequence[Option]) -> tuple[PodSetAdmission, ...]:
+        """One option for each need, as the pod sets of an admission."""
+        key = tuple(options)
+        if key not in self._admissions:
+            self._admissions[key] = tuple(
+                self._admit_pod_set(
+                    pod_set, [o for need, o in zip(self.needs, key, strict=True) if need.pod_set == index]
+                )
+                for index, pod_set in enumerate(self._pod_sets)
+            )
+        return self._admissions[key]
+
+    def _admit_pod_set(self, pod_set: PodSet, options: list[Option]) -> PodSetAdmission:
+        flavors, usage, placement = {}, {}, NodePlacement()
+        for option in options:
+            spec = self._flavor(option.flavor)
+            placement = placement.plus(NodePlacement(spec.node_labels, spec.tolerations))
+            for account, amount in option.charges:
+                flavors[account.resource] = option.flavor
+                usage[account.resource] = amount
+        return PodSetAdmission(pod_set.name, pod_set.count, flavors, usage, placement)
+
+
+def _mismatch(pod_set: PodSet, flavor: ResourceFlavorSpec) -> str | None:
+    """Only keys that the flavor has as labels are compared: the others may be another group's business."""
+    tolerations = pod_set.placement.tolerations + flavor.tolerations
+    for taint in flavor.node_taints:
+        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in tolerations):
+            return f"has the taint {taint.key}={taint.value}:{taint.effect}, which the pods do not tolerate"
+    labels = flavor.node_labels
+    for key, value in pod_set.placement.node_selector.items():
+        if labels.get(key, value) != value:
+            return f"has {key}={labels[key]}, but the nodeSelector asks for {value}"
+    if pod_set.affinity and not any(
+        all(requirement.matches(labels) for requirement in term if requirement.key in labels)
+        for term in pod_set.affinity
+    ):
+        return "does not match the node affinity"
+    return None

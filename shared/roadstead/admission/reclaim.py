@@ -1,0 +1,86 @@
+"""The victim search without fair sharing: queues take back what they lent, and priority decides the rest."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import chain
+
+from roadstead.admission.accounts import unbook
+from roadstead.admission.job import Job
+from roadstead.admission.tree import Node, Queue
+from roadstead.admission.victims import Search, Victim, victim_order
+
+Donor = list[Node]
+"""A borrowing queue, and the cohorts above it short of the one that it shares with the preemptor."""
+
+
+def reclaim(search: Search) -> list[Victim]:
+    entitled, others = _donors(search)
+    borrow_policy = search.queue.spec.preemption.borrow_within_cohort.policy
+    accounts = [search.queue.account(slot) for slot in search.short]
+    under_quota = all(account.used < account.quota for account in accounts)
+    if not (entitled or others) or (borrow_policy == "Never" and not under_quota):
+        tries = [True]
+    else:
+        tries = [False, True] if borrow_policy == "Never" and not entitled else [True, False]
+    for search.may_borrow in tries:
+        own = (Victim(job, "InClusterQueue") for job in search.candidates(search.queue))
+        taken = []
+        for victim in chain(_outsiders(search, entitled, True), _outsiders(search, others, False), own):
+            unbook(victim.job.charges)
+            taken.append(victim)
+            if search.has_room():
+                break
+        if victims := search.conclude(taken):
+            return victims
+    return []
+
+
+def _donors(search: Search) -> tuple[list[Donor], list[Donor]]:
+    """Those over which the preemptor has first claim, because its side has the quota for it, and the rest."""
+    entitled: list[Donor] = []
+    others: list[Donor] = []
+    if not search.queue.reclaims:
+        return entitled, others
+    first_claim, asked = False, list(search.charges)
+    for side in search.queue.upward():
+        first_claim = first_claim or all(account.used + amount <= account.quota for account, amount in asked)
+        asked = [(account.parent, account.exposed(amount)) for account, amount in asked if account.parent]
+        for sibling in side.parent.children if side.parent else ():
+            if sibling is not side:
+                (entitled if first_claim else others).extend(_borrowers(search, sibling, []))
+    return entitled, others
+
+
+def _borrowers(search: Search, node: Node, above: Donor) -> Iterator[Donor]:
+    if node.borrows(search.short):
+        if isinstance(node, Queue) and next(search.candidates(node), None):
+            yield [node, *above]
+        for child in node.children:
+            yield from _borrowers(search, child, [node, *above])
+
+
+def _outsiders(search: Search, donors: list[Donor], first_claim: bool) -> Iterator[Victim]:
+    def while_borrowing(donor: Donor) -> Iterator[tuple[Job, Donor]]:
+        assert isinstance(donor[0], Queue)
+        for job in search.candidates(donor[0]):
+            if not donor[0].borrows(search.short):
+                return
+            yield job, donor
+
+    for job, donor in heapq.merge(*map(while_borrowing, donors), key=lambda found: victim_order(found[0])):
+        if not all(node.borrows(search.short) for node in donor):
+            continue
+        if not first_claim and _yields_to_a_borrower(job, search):
+            yield Victim(job, "InCohortReclaimWhileBorrowing")
+        elif first_claim or not search.may_borrow:
+            yield Victim(job, "InCohortReclamation")
+
+
+def _yields_to_a_borrower(job: Job, search: Search) -> bool:
+    rule = search.queue.spec.preemption.borrow_within_cohort
+    threshold = rule.max_priority_threshold
+    return (
+        rule.policy != "Never"
+        and job.priority < search.job.priority
+        and (threshold is None or job.priority <= threshold)
+    )

@@ -1,0 +1,143 @@
+"""Runs the engine offline over a scenario: configuration, then jobs that arrive and finish."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from roadstead.admission.engine import Engine
+from roadstead.admission.explain import Explainer, Wait
+from roadstead.admission.job import Evicted, Job, State, shape_of
+from roadstead.api.catalog import Catalog
+from roadstead.api.decode import Strict, convert
+from roadstead.api.documents import Document, DocumentError, Manifest
+from roadstead.api.meta import PRIORITY_LABEL
+from roadstead.api.objects import read_object
+from roadstead.api.resources import BY_KIND
+from roadstead.api.settings import FAIR_STRATEGIES
+from roadstead.errors import InvalidError, quoted
+from roadstead.jobs.submission import is_job, local_queue_of, read_job
+
+_FAIR_SHARING = {
+    "apiVersion": BY_KIND["Configuration"].api_version,
+    "kind": "Configuration",
+    "fairSharing": {"preemptionStrategies": list(FAIR_STRATEGIES)},
+}
+
+
+class Step(Strict, frozen=True):
+    submit: Manifest | None = None
+    finish: str | None = None
+    running: Any = None
+    """A recorded answer. It is allowed in the input and never read."""
+
+
+class Scenario(Strict, frozen=True):
+    name: str
+    config: list[Manifest] = []
+    steps: list[Step] = []
+    fair_sharing: bool = False
+
+
+class Outcome(Strict, frozen=True):
+    """The state once a step has settled."""
+
+    event: str
+    running: dict[str, dict[str, str]]
+    preempted: list[str]
+    waiting: dict[str, Wait]
+
+
+def read_scenarios(documents: list[Document]) -> Iterator[tuple[str, Scenario]]:
+    """Plain manifests make one scenario, in which the jobs are submitted in order."""
+    if documents and all("kind" in document.manifest for document in documents):
+        manifests = [document.manifest for document in documents]
+        jobs = [Step(submit=each) for each in manifests if each["kind"] == "Job"]
+        yield (
+            "the manifests",
+            Scenario("default", [each for each in manifests if each["kind"] != "Job"], jobs),
+        )
+        return
+    for document in documents:
+        try:
+            yield document.place, convert(document.manifest, Scenario)
+        except InvalidError as error:
+            raise DocumentError(document.title, error) from None
+
+
+def simulate(scenario: Scenario, place: str) -> list[Outcome]:
+    """Steps are a second apart. Victims stop at once and are requeued."""
+    engine, catalog = Engine(), Catalog()
+    for index, manifest in enumerate(scenario.config + [_FAIR_SHARING] * scenario.fair_sharing):
+        try:
+            catalog.put(read_object(_in_namespace(manifest, scenario.name)))
+        except InvalidError as error:
+            raise DocumentError(Document(manifest, f"{place}, config[{index}]").title, error) from None
+    engine.configure(catalog)
+    outcomes = []
+    for index, step in enumerate(scenario.steps):
+        now = float(index + 1)
+        try:
+            event = _take_step(engine, step, scenario, now)
+        except InvalidError as error:
+            raise DocumentError(
+                Document(step.submit or {}, f"{place}, steps[{index}]").title, error
+            ) from None
+        outcomes.append(_outcome(engine, event, settle_at_once(engine, now), now))
+    return outcomes
+
+
+def settle_at_once(engine: Engine, now: float) -> list[Evicted]:
+    evictions = []
+    while decisions := engine.schedule(now):
+        for decision in decisions:
+            if isinstance(decision, Evicted):
+                evictions.append(decision)
+                engine.release(decision.job, requeue_at=now)
+    return evictions
+
+
+def _in_namespace(manifest: Manifest, namespace: str) -> Manifest:
+    metadata = manifest.get("metadata")
+    if isinstance(metadata, dict) and not metadata.get("namespace"):
+        return manifest | {"metadata": metadata | {"namespace": namespace}}
+    return manifest
+
+
+def _take_step(engine: Engine, step: Step, scenario: Scenario, now: float) -> str:
+    if step.finish is not None and step.submit is None:
+        if step.finish not in engine.jobs:
+            raise InvalidError("finish", f"no job called {quoted(step.finish)} is running or waiting")
+        engine.release(engine.jobs[step.finish])
+        return f"finish {step.finish}"
+    if step.submit is None or step.finish is not None:
+        raise InvalidError("", "a step is either `submit` or `finish`")
+    if not is_job(step.submit):
+        raise InvalidError("kind", "only a job can be submitted")
+    job = read_job(_in_namespace(step.submit, scenario.name), name_suffix=f"{now:.0f}")
+    metadata = job.metadata
+    # Jobs are known by name, and by namespace too only where a name is used twice.
+    name = f"{metadata.namespace}/{metadata.name}" if metadata.name in engine.jobs else metadata.name
+    if any(other.title == f"{metadata.namespace}/{metadata.name}" for other in _namesakes(engine, name)):
+        raise InvalidError("metadata.name", "is in use")
+    classes = (metadata.labels.get(PRIORITY_LABEL, ""), job.pod_priority_class)
+    queue = local_queue_of(job, engine.catalog)
+    engine.submit(
+        Job(name, metadata.name, metadata.namespace, queue, now, shape_of(job.pod_sets), classes), now
+    )
+    return f"submit {name}"
+
+
+def _namesakes(engine: Engine, name: str) -> list[Job]:
+    return [engine.jobs[key] for key in {name, name.rpartition("/")[2]} if key in engine.jobs]
+
+
+def _outcome(engine: Engine, event: str, evictions: list[Evicted], now: float) -> Outcome:
+    explainer = Explainer(now)
+    running, waiting = {}, {}
+    for name, job in engine.jobs.items():
+        if job.state is State.RUNNING and job.admission is not None:
+            running[name] = {
+                key: value for each in job.admission.pod_sets for key, value in each.flavors.items()
+            }
+        elif (wait := explainer.explain(job)) is not None:
+            waiting[name] = wait
+    return Outcome(event, running, list(dict.fromkeys(each.job.uid for each in evictions)), waiting)

@@ -1,0 +1,88 @@
+"""What both kinds of victim search share: who is a candidate, in what order, and who is spared."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from roadstead.admission.accounts import Charges, book, fits, unbook
+from roadstead.admission.job import Job
+from roadstead.admission.moves import admission_order
+from roadstead.admission.tree import Queue
+
+
+class Victim(NamedTuple):
+    job: Job
+    cause: str
+
+
+@dataclass(slots=True)
+class Search:
+    """One search. It may change the books while it runs, and leaves them as they were."""
+
+    job: Job
+    queue: Queue
+    charges: Charges
+    short: Collection[str]
+    now: float
+    gone: Collection[Job]
+    """Victims of another head in this cycle."""
+    may_borrow: bool = True
+
+    def candidates(self, queue: Queue) -> Iterator[Job]:
+        """The jobs of one queue that may be evicted: the lowest priority first, then the latest admitted."""
+        preemption = self.queue.spec.preemption
+        policy = preemption.within_cluster_queue if queue is self.queue else preemption.reclaim_within_cohort
+        if policy == "Never":
+            return iter(())
+        found = filter(self._is_eligible, self._allowed_by(policy, queue))
+        if queue is self.queue and queue.past_use:
+            return iter(sorted(found, key=queue.past_use, reverse=True))
+        return found
+
+    def _allowed_by(self, policy: str, queue: Queue) -> Iterator[Job]:
+        for priority in sorted(queue.running):
+            peers = reversed(queue.running[priority].values())
+            if policy == "Any" or priority < self.job.priority:
+                yield from peers
+            elif policy == "LowerOrNewerEqualPriority" and priority == self.job.priority:
+                yield from (peer for peer in peers if peer.created > self.job.created)
+
+    def _is_eligible(self, candidate: Job) -> bool:
+        tree = self.queue.tree
+        if candidate in self.gone or (self.job.uid, candidate.uid) in tree.evictions:
+            return False
+        if not any(account.slot in self.short for account, _ in candidate.charges):
+            return False
+        assert candidate.queue is not None
+        protected_until = candidate.since + candidate.queue.min_run_time
+        if candidate.queue.min_run_time and self.now < protected_until:
+            tree.retry_at = min(tree.retry_at, protected_until)
+            return False
+        return True
+
+    def has_room(self) -> bool:
+        if not self.may_borrow and any(
+            account.used + amount > account.quota for account, amount in self.charges
+        ):
+            return False
+        return fits(self.charges)
+
+    def conclude(self, taken: list[Victim]) -> list[Victim]:
+        """Put the taken jobs back on the books, and return those that have to go: none, if it was in vain."""
+        if taken and self.has_room():
+            needed = [taken[-1]]
+            for victim in reversed(taken[:-1]):
+                book(victim.job.charges)
+                if not self.has_room():
+                    unbook(victim.job.charges)
+                    needed.append(victim)
+            taken = needed = needed[::-1]
+        else:
+            needed = []
+        for victim in taken:
+            book(victim.job.charges)
+        return needed
+
+
+def victim_order(job: Job) -> tuple[int, int]:
+    return job.priority, -admission_order(job)
