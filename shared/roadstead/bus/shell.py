@@ -1,0 +1,168 @@
+"""Runs a state machine on the bus: feeds it, steps it, and performs its effects."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+import nats.errors
+from nats.aio.msg import Msg
+
+from roadstead.bus.connection import Bus, persist
+from roadstead.bus.reader import Reader
+from roadstead.bus.writer import Verdict, Writer
+from roadstead.protocol.machine import Effect, Fetch, Machine, Send, Trim, Write
+from roadstead.protocol.messages import Question, Topic
+from roadstead.protocol.records import Part, Record
+from roadstead.protocol.streams import Stream
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.2
+_FETCHERS = 16
+
+Q = TypeVar("Q")
+A = TypeVar("A")
+M = TypeVar("M")
+
+
+class Shell:
+    def __init__(
+        self,
+        bus: Bus,
+        machine: Machine,
+        tasks: asyncio.TaskGroup,
+        other: Callable[[Effect], None] | None = None,
+    ) -> None:
+        """`other` performs the effects that are not about the bus."""
+        self.writer = Writer(bus)
+        self._bus = bus
+        self._machine = machine
+        self._tasks = tasks
+        self._other = other
+        self._readers: dict[str, Reader] = {}
+        self._changed = asyncio.Event()
+        self._stepped: list[asyncio.Future[None]] = []
+        self._fetchers = asyncio.Semaphore(_FETCHERS)
+        bus.reconnect_listeners += [machine.on_reconnect, self.wake]
+        tasks.create_task(bus.watch_connection())
+        tasks.create_task(self.writer.run())
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    async def follow(self, stream: Stream, subject: str = "", *, from_now: bool = False) -> None:
+        """Returns once the machine has caught up."""
+        after = await persist(f"find {stream.name}", partial(self._bus.last_seq, stream)) if from_now else 0
+        self._readers[stream.name] = (await self._start_reader(stream, subject, after))[0]
+
+    async def replay(self, stream: Stream, subject: str = "") -> None:
+        """For the streams that only this machine writes."""
+        (await self._start_reader(stream, subject, 0))[1].cancel()
+
+    async def _start_reader(
+        self, stream: Stream, subject: str, after: int
+    ) -> tuple[Reader, asyncio.Task[None]]:
+        reader = Reader(self._bus, stream, self._on_record, subject, after)
+        task = self._tasks.create_task(reader.run())
+        for _ in range(2):  # A record that is replaced during a long replay moves past its first end.
+            await persist(f"catch up on {stream.name}", reader.catch_up)
+        return reader, task
+
+    async def listen(self, subject: str, kind: type[Part]) -> None:
+        async def deliver(message: Msg) -> None:
+            if (body := _decode(message, kind)) is not None:
+                self._machine.on_message(message.subject, body)
+                self.wake()
+
+        await self._bus.client.subscribe(subject, cb=deliver)
+
+    async def serve(self, topic: Topic[Q, A], answer: Callable[[Q], Awaitable[A]]) -> None:
+        async def reply(message: Msg, question: Q) -> None:
+            with suppress(nats.errors.Error, TimeoutError):  # The asker times out, and may ask again.
+                async with asyncio.timeout(30):
+                    await self._bus.client.publish(message.reply, msgspec.json.encode(await answer(question)))
+
+        async def receive(message: Msg) -> None:
+            if message.reply and (question := _decode(message, topic.question)) is not None:
+                self._tasks.create_task(reply(message, question))
+
+        await self._bus.client.subscribe(topic.subject, cb=receive)
+
+    async def serve_fresh(self, topic: Topic[Question, A], answer: Callable[[Question, float], A]) -> None:
+        """Answer from the machine, once it has read as far as the asker and has acted on that."""
+
+        async def when_fresh(question: Question) -> A:
+            for name, reader in self._readers.items():
+                await reader.reach(question.after.get(name, 0))
+            self._stepped.append(stepped := asyncio.get_running_loop().create_future())
+            self.wake()
+            await stepped
+            return answer(question, time.time())
+
+        await self.serve(topic, when_fresh)
+
+    async def run(self) -> None:
+        self._tasks.create_task(self._tick())
+        while True:
+            self._changed.clear()
+            stepped, self._stepped = self._stepped, []
+            for effect in self._machine.step(time.time()):
+                if isinstance(effect, Write):
+                    self.writer.submit(effect, partial(self._on_verdict, effect))
+                else:
+                    await self._perform(effect)
+            for waiter in stepped:
+                if not waiter.done():
+                    waiter.set_result(None)
+            await self._changed.wait()
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            self.wake()
+
+    async def _perform(self, effect: Effect) -> None:
+        if isinstance(effect, Send):
+            if self._bus.client.is_connected:  # Soft state is sent afresh after an outage, not late.
+                with suppress(nats.errors.Error):
+                    await self._bus.client.publish(effect.subject, msgspec.json.encode(effect.message))
+        elif isinstance(effect, Fetch):
+            self._tasks.create_task(self._fetch(effect))
+        elif isinstance(effect, Trim):
+            purge = partial(self._bus.api, f"STREAM.PURGE.{effect.stream.name}", {"seq": effect.before})
+            self._tasks.create_task(persist(f"trim {effect.stream.name}", purge))
+        else:
+            assert self._other is not None
+            self._other(effect)
+
+    async def _fetch(self, fetch: Fetch) -> None:
+        async with self._fetchers:
+            seq, record = await persist(
+                "fetch a record", partial(self._bus.fetch, fetch.stream, fetch.subject)
+            )
+        if record is not None:
+            self._on_record(fetch.subject, seq, record)
+
+    def _on_record(self, subject: str, seq: int, record: Record) -> None:
+        self._machine.on_record(subject, seq, record)
+        self._changed.set()
+
+    def _on_verdict(self, write: Write, verdict: Verdict) -> None:
+        if verdict.stored:
+            self._machine.on_stored(write, verdict.seq)
+        else:
+            self._machine.on_conflict(write, verdict.seq, verdict.current)
+        self._changed.set()
+
+
+def _decode(message: Msg, kind: type[M]) -> M | None:
+    try:
+        return msgspec.json.decode(message.data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        log.error("skipping a message on %r: %s", message.subject, error)
+        return None

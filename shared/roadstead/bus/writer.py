@@ -1,0 +1,193 @@
+"""Every write to JetStream: pipelined, by compare-and-set, and sent again until its fate is known.
+
+It publishes on the core connection and matches acknowledgements on one inbox of its own, which is about
+twice as fast as nats-py's `publish`. It uses no message ids: beside expectations they can lose writes.
+"""
+
+import asyncio
+import itertools
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+import nats.errors
+from nats.aio.msg import Msg
+
+from roadstead.bus.connection import RETRY_SECONDS, Bus, UnavailableError, decode_record, persist
+from roadstead.protocol.machine import Write
+from roadstead.protocol.records import Record
+from roadstead.protocol.streams import CLAIMS, LEDGER
+
+log = logging.getLogger(__name__)
+
+_WINDOW = 256
+_TIMEOUT_SECONDS = 3.0
+_WRONG_SEQUENCE = 10071
+
+
+@dataclass(slots=True)
+class Verdict:
+    stored: bool
+    seq: int
+    current: Record | None = None
+    """After a conflict, what the subject holds."""
+
+
+@dataclass(slots=True)
+class _Pending:
+    write: Write
+    data: bytes
+    done: Callable[[Verdict], None]
+    sends: int = 0
+    resend_at: float = math.inf
+    abandoned: bool = False
+
+
+class _Failure(msgspec.Struct):
+    err_code: int = 0
+    description: str = ""
+
+
+class _Ack(msgspec.Struct):
+    seq: int = 0
+    error: _Failure | None = None
+
+
+_decode_ack = msgspec.json.Decoder(_Ack).decode
+
+
+class Writer:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._inbox = bus.client.new_inbox()
+        self._numbers = itertools.count()
+        self._queued: deque[_Pending] = deque()
+        self._in_flight: dict[str, _Pending] = {}
+        self._conflicts: asyncio.Queue[_Pending] = asyncio.Queue()
+        self._work = asyncio.Event()
+        self._failure: Exception | None = None
+        self._trouble = ""
+
+    def submit(self, write: Write, done: Callable[[Verdict], None]) -> _Pending:
+        pending = _Pending(write, msgspec.json.encode(write.record), done)
+        self._queued.append(pending)
+        self._work.set()
+        return pending
+
+    async def store(self, writes: list[Write], patience: float = 10.0) -> list[Verdict]:
+        """For callers that cannot wait for ever. If it raises, any of the writes may have been stored."""
+        verdicts: dict[int, Verdict] = {}
+        finished = asyncio.Event()
+
+        def note(index: int) -> Callable[[Verdict], None]:
+            def done(verdict: Verdict) -> None:
+                verdicts[index] = verdict
+                if len(verdicts) == len(writes):
+                    finished.set()
+
+            return done
+
+        pending = [self.submit(write, note(index)) for index, write in enumerate(writes)]
+        try:
+            while (before := len(verdicts)) < len(writes):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(patience):
+                        await finished.wait()
+                if len(verdicts) == before:
+                    raise UnavailableError(
+                        f"JetStream did not store the request: {self._trouble or 'no answer'}"
+                    )
+        finally:
+            for each in pending:
+                each.abandoned = True
+        return [verdicts[index] for index in range(len(writes))]
+
+    async def run(self) -> None:
+        await self._bus.client.subscribe(f"{self._inbox}.*", cb=self._on_ack)
+        self._bus.reconnect_listeners.append(lambda: self._resend(math.inf))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._watch_timeouts())
+            tasks.create_task(self._read_back())
+            while True:
+                await self._work.wait()
+                self._work.clear()
+                if self._failure is not None:
+                    raise self._failure
+                while self._queued and len(self._in_flight) < _WINDOW and self._bus.client.is_connected:
+                    if not (pending := self._queued.popleft()).abandoned:
+                        await self._send(pending)
+
+    async def _send(self, pending: _Pending) -> None:
+        write, reply = pending.write, f"{self._inbox}.{next(self._numbers)}"
+        header = (
+            "Nats-Expected-Last-Sequence" if write.stream is LEDGER else "Nats-Expected-Last-Subject-Sequence"
+        )
+        headers = None if write.expect is None else {header: str(write.expect)}
+        pending.sends += 1
+        pending.resend_at = time.monotonic() + _TIMEOUT_SECONDS
+        self._in_flight[reply] = pending
+        with suppress(nats.errors.OutboundBufferLimitError, nats.errors.ConnectionClosedError):
+            await self._bus.client.publish(write.subject, pending.data, reply, headers)
+
+    async def _on_ack(self, message: Msg) -> None:
+        if (pending := self._in_flight.get(message.subject)) is None:
+            return
+        ack = _decode_ack(message.data) if message.data else _Ack(error=_Failure(0, "no stream is listening"))
+        if ack.error is not None and not _is_conflict(ack.error):
+            if ack.error.description != self._trouble:
+                self._trouble = ack.error.description
+                log.warning("cannot write to %s yet: %s", pending.write.stream.name, self._trouble)
+            pending.resend_at = time.monotonic() + RETRY_SECONDS
+            return
+        del self._in_flight[message.subject]
+        if self._queued:
+            self._work.set()
+        if ack.error is None:
+            self._trouble = ""
+            self._finish(pending, Verdict(True, ack.seq))
+        elif pending.write.stream is CLAIMS and pending.sends == 1:
+            self._finish(pending, Verdict(False, 0))
+        else:
+            self._conflicts.put_nowait(pending)
+
+    def _finish(self, pending: _Pending, verdict: Verdict) -> None:
+        try:
+            pending.done(verdict)
+        except Exception as error:  # nats-py would only log it and go on.
+            self._failure = error
+            self._work.set()
+
+    async def _read_back(self) -> None:
+        """A conflict may be with our own write, if its acknowledgement was lost."""
+        while True:
+            await self._judge(await self._conflicts.get())
+
+    async def _judge(self, pending: _Pending) -> None:
+        stream, subject = pending.write.stream, pending.write.subject
+        seq, data = await persist("read a record back", lambda: self._bus.last_message(stream, subject))
+        if data == pending.data:
+            self._finish(pending, Verdict(True, seq))
+        else:
+            self._finish(
+                pending, Verdict(False, seq, decode_record(stream, subject, seq, data) if seq else None)
+            )
+
+    async def _watch_timeouts(self) -> None:
+        while True:
+            await asyncio.sleep(RETRY_SECONDS)
+            self._resend(time.monotonic())
+
+    def _resend(self, now: float) -> None:
+        overdue = [reply for reply, pending in self._in_flight.items() if pending.resend_at <= now]
+        self._queued.extendleft(self._in_flight.pop(reply) for reply in reversed(overdue))
+        if self._queued:
+            self._work.set()
+
+
+def _is_conflict(failure: _Failure) -> bool:
+    return failure.err_code == _WRONG_SEQUENCE or "maximum messages per subject" in failure.description

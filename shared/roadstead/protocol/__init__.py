@@ -1,0 +1,1 @@
+"""What the services store and say to each other. Nothing here does I/O."""

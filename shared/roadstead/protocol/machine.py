@@ -1,0 +1,118 @@
+"""A service's decisions as a state machine: records and messages go in, effects come out."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from roadstead.protocol.records import Part, Record
+from roadstead.protocol.streams import Stream
+
+# Well below the 1 MiB that NATS allows, as one item may overshoot it.
+MAX_BATCH_BYTES = 256 * 2**10
+
+T = TypeVar("T")
+
+
+class Effect(msgspec.Struct, frozen=True):
+    pass
+
+
+class Write(Effect, frozen=True):
+    """Answered by `on_stored` or `on_conflict`, however long that takes."""
+
+    stream: Stream
+    subject: str
+    record: Record
+    expect: int | None
+    """The sequence of the subject's last record, or of the ledger's. 0 for none, None for any."""
+
+
+class Send(Effect, frozen=True):
+    subject: str
+    message: Part
+
+
+class Fetch(Effect, frozen=True):
+    """Answered by `on_record`, if the subject has a record."""
+
+    stream: Stream
+    subject: str
+
+
+class Trim(Effect, frozen=True):
+    stream: Stream
+    before: int
+
+
+class Machine:
+    """The `on_` methods only take note. All that follows comes out of `step`, first called once caught up."""
+
+    def on_record(self, subject: str, seq: int, record: Record) -> None:
+        raise NotImplementedError
+
+    def on_message(self, subject: str, message: Part) -> None:
+        pass
+
+    def on_stored(self, write: Write, seq: int) -> None:
+        raise NotImplementedError
+
+    def on_conflict(self, write: Write, seq: int, current: Record | None) -> None:
+        """`current` is what the subject holds instead. It is not looked up for a claim that lost outright."""
+        raise NotImplementedError
+
+    def on_reconnect(self) -> None:
+        pass
+
+    def step(self, now: float) -> list[Effect]:
+        raise NotImplementedError
+
+
+class Agenda:
+    """The keys that need another look, now or at a later time."""
+
+    def __init__(self) -> None:
+        self._now: dict[str, None] = {}
+        self._later: list[tuple[float, str]] = []
+        self._times: dict[str, float] = {}
+
+    def add(self, key: str) -> None:
+        self._now[key] = None
+
+    def add_all(self, keys: Iterable[str]) -> None:
+        self._now.update(dict.fromkeys(keys))
+
+    def add_at(self, when: float, key: str) -> None:
+        if self._times.get(key) != when:
+            self._times[key] = when
+            heapq.heappush(self._later, (when, key))
+
+    def take(self, now: float) -> Iterable[str]:
+        while self._later and self._later[0][0] <= now:
+            when, key = heapq.heappop(self._later)
+            if self._times.get(key) == when:
+                del self._times[key]
+            self._now[key] = None
+        due, self._now = self._now, {}
+        return due
+
+    def __bool__(self) -> bool:
+        return bool(self._now)
+
+
+def encoded_size(item: object) -> int:
+    return len(msgspec.json.encode(item))
+
+
+def in_batches(items: Iterable[T], size: Callable[[T], int] = encoded_size) -> Iterator[tuple[T, ...]]:
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        batch.append(item)
+        total += size(item)
+        if total >= MAX_BATCH_BYTES:
+            yield tuple(batch)
+            batch, total = [], 0
+    if batch:
+        yield tuple(batch)

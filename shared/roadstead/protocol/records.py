@@ -1,0 +1,241 @@
+"""Everything that is stored in JetStream. Each kind of record has one kind of writer."""
+
+from typing import Literal
+
+import msgspec
+
+from roadstead.admission.job import Admission
+from roadstead.api.documents import Manifest
+from roadstead.api.meta import PRIORITY_LABEL
+from roadstead.jobs.pods import NodePlacement, PodSet
+
+FORMAT = 1
+NO_MANIFEST = msgspec.Raw(b"null")
+
+Outcome = Literal["succeeded", "failed", "stopped", "rejected"]
+RESULTS = ("succeeded", "failed")
+
+
+class Part(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc=False):
+    """Unknown fields are skipped, so that a newer writer may add some within one format."""
+
+
+class Record(Part, tag_field="format", tag=FORMAT, frozen=True, kw_only=True):
+    traceparent: str = ""
+
+
+class ObjectRecord(Record, frozen=True):
+    """One configuration object. Intake writes it."""
+
+    manifest: Manifest
+    uid: str
+    created: float
+    generation: int = 1
+    deleted: bool = False
+
+
+class Check(Part, frozen=True):
+    """An outside controller's word on one attempt."""
+
+    state: Literal["Pending", "Ready", "Retry", "Rejected"]
+    attempt: int
+    at: float
+    message: str = ""
+    requeue_after: float = 0.0
+
+
+class Workload(Record, frozen=True):
+    """One submitted job. Intake writes it."""
+
+    uid: str
+    kind: str
+    namespace: str
+    name: str
+    queue: str
+    created: float
+    pod_sets: tuple[PodSet, ...]
+    digest: str
+    labels: dict[str, str] = {}
+    pod_priority_class: str = ""
+    max_run_seconds: float | None = None
+    config_seq: int = 0
+    """How far the objects stream had got. The job is not decided on older configuration."""
+    active: bool = True
+    activation: int = 0
+    """How often it has been made active again."""
+    checks: dict[str, Check] = {}
+    deleted: bool = False
+    manifest: msgspec.Raw = NO_MANIFEST
+
+    @property
+    def key(self) -> str:
+        """The name that it holds. A later job may hold the same one, under a new UID."""
+        return workload_key(self.namespace, self.kind, self.name)
+
+    @property
+    def priority_classes(self) -> tuple[str, str]:
+        return self.labels.get(PRIORITY_LABEL, ""), self.pod_priority_class
+
+
+def workload_key(namespace: str, kind: str, name: str) -> str:
+    return f"{namespace}/{kind}/{name}"
+
+
+class Eviction(Part, frozen=True):
+    reason: str
+    message: str
+    at: float
+    by: str = ""
+    """The UID of the workload that displaced it."""
+    cause: str = ""
+    deactivates: bool = False
+
+
+class Reservation(Part, frozen=True):
+    uid: str
+    workload: str
+    attempt: int
+    admission: Admission
+    priority: int = 0
+    activation: int = 0
+    eviction: Eviction | None = None
+    traceparent: str = ""
+
+
+class LedgerEntry(Record, frozen=True):
+    """One write to the log of reservations. Quota writes it."""
+
+    leader: str
+    reserved: tuple[Reservation, ...] = ()
+    """New or changed, and whole. An eviction is a change."""
+    released: tuple[str, ...] = ()
+    snapshot: tuple[int, int] | None = None
+    """Which part this is, from 0, and of how many. A whole snapshot replaces all that came before."""
+    consumed: dict[str, dict[str, float]] = {}
+    """Past use by LocalQueue, for admission fair sharing."""
+    sampled_at: float = 0.0
+
+
+class Claim(Record, frozen=True):
+    """Written once for each round, by the agent that gets there first."""
+
+    token: str
+
+
+class Ending(Part, frozen=True):
+    outcome: Outcome
+    at: float
+    reason: str = ""
+    message: str = ""
+    eviction: Eviction | None = None
+    """Set if the manager ended it."""
+
+
+class PastAttempt(Part, frozen=True):
+    number: int
+    cluster: str
+    granted_at: float
+    ending: Ending
+
+
+class Attempt(Record, frozen=True):
+    """A workload's latest attempt, and the truth about where it runs. Dispatch writes it."""
+
+    uid: str
+    workload: str
+    number: int
+    admission: Admission
+    priority: int = 0
+    activation: int = 0
+    cluster: str = ""
+    granted_at: float = 0.0
+    needed: dict[str, int] = {}
+    ending: Ending | None = None
+    earlier: tuple[PastAttempt, ...] = ()
+    earlier_run_seconds: float = 0.0
+    """Summed over the attempts since it was last made active."""
+    discarded: bool = False
+
+    @property
+    def result(self) -> Ending | None:
+        """Set once the job has finished for good."""
+        return self.ending if self.ending is not None and self.ending.outcome in RESULTS else None
+
+    @property
+    def history(self) -> tuple[PastAttempt, ...]:
+        """The latest attempts that have ended, oldest first."""
+        if self.ending is None:
+            return self.earlier
+        return (*self.earlier, PastAttempt(self.number, self.cluster, self.granted_at, self.ending))
+
+
+def is_active(workload: Workload, attempt: Attempt | None) -> bool:
+    """Its owner can deactivate a job, and so can quota, by the way in which it ends an attempt."""
+    if attempt is None or attempt.ending is None or attempt.activation != workload.activation:
+        return workload.active
+    return workload.active and not (attempt.ending.eviction and attempt.ending.eviction.deactivates)
+
+
+class Posting(Part, frozen=True):
+    """What a cluster may know about a job before it has won it."""
+
+    uid: str
+    attempt: int
+    kind: str
+    namespace: str
+    name: str
+    local_queue: str
+    cluster_queue: str
+    created: float
+    pod_sets: tuple[PodSet, ...]
+    priority: int = 0
+    traceparent: str = ""
+
+    @property
+    def key(self) -> str:
+        return run_key(self.uid, self.attempt)
+
+
+def run_key(uid: str, attempt: int) -> str:
+    return f"{uid}.{attempt}"
+
+
+class Grant(Record, frozen=True):
+    """Leave for one cluster to run one attempt. Dispatch writes it."""
+
+    state: Literal["granted", "revoked", "discarded"]
+    """Discarded: the job finished and was then deleted, so what is left of it may go."""
+    job: Posting | None = None
+    labels: dict[str, str] = {}
+    placements: tuple[NodePlacement, ...] = ()
+    manifest: msgspec.Raw = NO_MANIFEST
+
+
+class Report(Record, frozen=True):
+    """What became of a grant. That cluster's agent writes it, and never changes a final one."""
+
+    state: Literal["starting", "running", "succeeded", "failed", "stopped", "rejected"]
+    at: float
+    object_uid: str = ""
+    reason: str = ""
+    message: str = ""
+    ready_at: float = 0.0
+    needed: dict[str, int] = {}
+    status: Manifest = {}
+    job: Posting | None = None
+    admission: Admission | None = None
+    """On the worker. With `job`, what a restarted agent needs to book the room again."""
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return None if self.state == "starting" or self.state == "running" else self.state
+
+
+class ClusterRecord(Record, frozen=True):
+    """What a cluster offers. Its agent writes it."""
+
+    executor: str
+    version: str
+    kinds: tuple[str, ...]
+    queues: tuple[str, ...] | None = None
+    """None if it has no quota of its own."""

@@ -1,0 +1,67 @@
+"""The streams, and the subject of each record."""
+
+import re
+from typing import NamedTuple
+
+from roadstead.errors import InvalidError, quoted
+from roadstead.protocol import records
+
+
+class Stream(NamedTuple):
+    name: str
+    prefix: str
+    record: type[records.Record]
+    vital: bool = False
+    """Skipping one of these records could run a job twice, so one that cannot be read stops its reader."""
+
+    def subject(self, *tokens: str) -> str:
+        return ".".join((self.prefix, *tokens))
+
+
+OBJECTS = Stream("ROADSTEAD_OBJECTS", "roadstead.object", records.ObjectRecord)
+WORKLOADS = Stream("ROADSTEAD_WORKLOADS", "roadstead.workload", records.Workload)
+LEDGER = Stream("ROADSTEAD_LEDGER", "roadstead.ledger", records.LedgerEntry, vital=True)
+CLAIMS = Stream("ROADSTEAD_CLAIMS", "roadstead.claim", records.Claim)
+ATTEMPTS = Stream("ROADSTEAD_ATTEMPTS", "roadstead.attempt", records.Attempt, vital=True)
+GRANTS = Stream("ROADSTEAD_GRANTS", "roadstead.grant", records.Grant)
+REPORTS = Stream("ROADSTEAD_REPORTS", "roadstead.report", records.Report)
+CLUSTERS = Stream("ROADSTEAD_CLUSTERS", "roadstead.cluster", records.ClusterRecord)
+STREAMS = (OBJECTS, WORKLOADS, LEDGER, CLAIMS, ATTEMPTS, GRANTS, REPORTS, CLUSTERS)
+
+LEDGER_SUBJECT = LEDGER.subject("entry")
+
+_SAFE_NAME = re.compile(r"[A-Za-z0-9./-]+")
+
+
+def name_token(name: str) -> str:
+    """A validated name as one token of a subject. No Kubernetes name has an underscore."""
+    if not _SAFE_NAME.fullmatch(name):
+        raise InvalidError("name", f"{quoted(name)} is not a valid name")
+    return name.replace(".", "_")
+
+
+def token_name(token: str) -> str:
+    return token.replace("_", ".")
+
+
+def object_subject(kind: str, key: str) -> str:
+    return OBJECTS.subject(kind, name_token(key))
+
+
+def workload_subject(key: str) -> str:
+    return WORKLOADS.subject(name_token(key))
+
+
+def run_subject(stream: Stream, cluster: str, key: str) -> str:
+    """For a grant or a report. `key` is a run key, or `>` for all of a cluster's."""
+    return stream.subject(name_token(cluster), key)
+
+
+def parse_run_subject(subject: str) -> tuple[str, str]:
+    """The cluster and the run key. A sender is known by its subject, never by what the body says."""
+    _, _, cluster, *key = subject.split(".", 3)
+    return token_name(cluster), "".join(key)
+
+
+def cluster_of(subject: str) -> str:
+    return token_name(subject.rpartition(".")[2])

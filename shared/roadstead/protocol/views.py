@@ -1,0 +1,85 @@
+"""The current state that several services rebuild from the same streams."""
+
+import logging
+from collections.abc import Iterable
+
+import msgspec
+
+from roadstead.api.catalog import Catalog
+from roadstead.api.objects import ConfigObject, read_object
+from roadstead.errors import InvalidError
+from roadstead.protocol.records import NO_MANIFEST, LedgerEntry, ObjectRecord, Reservation, Workload
+
+log = logging.getLogger(__name__)
+
+
+class ObjectView:
+    def __init__(self) -> None:
+        self.catalog = Catalog()
+        self.seq = 0
+
+    def apply(self, seq: int, record: ObjectRecord) -> ConfigObject | None:
+        self.seq = max(self.seq, seq)
+        try:
+            item = read_object(record.manifest)
+        except InvalidError as error:
+            log.error("skipping stored object %d: %s", seq, error)
+            return None
+        (self.catalog.remove if record.deleted else self.catalog.put)(item)
+        return item
+
+
+class WorkloadView:
+    """Workloads without their manifests."""
+
+    def __init__(self) -> None:
+        self.live: dict[str, Workload] = {}
+        self._holders: dict[str, tuple[str, int]] = {}
+
+    def apply(self, seq: int, record: Workload) -> Iterable[str]:
+        """Returns the UIDs that changed: the record's own, and that of an earlier job of the same name."""
+        key = record.key
+        previous, known_seq = self._holders.get(key, ("", 0))
+        if seq <= known_seq:
+            return ()
+        self._holders[key] = (record.uid, seq)
+        if previous != record.uid or record.deleted:
+            self.live.pop(previous, None)
+        if not record.deleted:
+            self.live[record.uid] = msgspec.structs.replace(record, manifest=NO_MANIFEST)
+        return (previous, record.uid) if previous and previous != record.uid else (record.uid,)
+
+    def named(self, key: str) -> Workload | None:
+        return self.live.get(self._holders.get(key, ("", 0))[0])
+
+    def seq(self, key: str) -> int:
+        return self._holders.get(key, ("", 0))[1]
+
+    def is_deleted(self, uid: str, key: str) -> bool:
+        """Known from a record under its name, and never from the lack of one."""
+        return key in self._holders and uid not in self.live
+
+
+class LedgerView:
+    def __init__(self) -> None:
+        self.reservations: dict[str, Reservation] = {}
+        self._snapshot: list[LedgerEntry] = []
+
+    def apply(self, entry: LedgerEntry) -> Iterable[str]:
+        """Returns the UIDs that changed."""
+        if entry.snapshot is not None:
+            return self._apply_snapshot(entry, *entry.snapshot)
+        self._snapshot = []  # A leader that died halfway through one left it unfinished.
+        for uid in entry.released:
+            self.reservations.pop(uid, None)
+        self.reservations.update((reservation.uid, reservation) for reservation in entry.reserved)
+        return (*entry.released, *(reservation.uid for reservation in entry.reserved))
+
+    def _apply_snapshot(self, entry: LedgerEntry, part: int, parts: int) -> Iterable[str]:
+        self._snapshot = [*self._snapshot, entry] if part else [entry]
+        if part + 1 < parts or len(self._snapshot) != parts:
+            return ()
+        old = self.reservations
+        self.reservations = {each.uid: each for piece in self._snapshot for each in piece.reserved}
+        self._snapshot = []
+        return [uid for uid in old | self.reservations if old.get(uid) != self.reservations.get(uid)]
