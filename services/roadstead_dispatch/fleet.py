@@ -1,0 +1,78 @@
+"""Which clusters are there, and the feed of offers to each."""
+
+from dataclasses import dataclass, field
+
+from roadstead.protocol.machine import Effect, Send, in_batches
+from roadstead.protocol.messages import Heartbeat, Offer, OfferBatch, offers_subject
+from roadstead.protocol.records import ClusterRecord
+
+SILENCE_SECONDS = 10.0
+
+
+@dataclass(slots=True)
+class Cluster:
+    name: str
+    record: ClusterRecord | None = None
+    connected: bool = False
+    heard_at: float = 0.0
+    heartbeat: Heartbeat | None = None
+    serial: int = 0
+    news: dict[str, Offer | None] = field(default_factory=dict)
+    """By run key. None withdraws."""
+    owed_a_batch: bool = False
+
+
+class Fleet:
+    def __init__(self, epoch: str) -> None:
+        self.clusters: dict[str, Cluster] = {}
+        self._epoch = epoch
+        self._heard: dict[str, Heartbeat] = {}
+        self._greet = True
+        self._last_step = 0.0
+
+    def cluster(self, name: str) -> Cluster:
+        if name not in self.clusters:
+            self.clusters[name] = Cluster(name)
+        return self.clusters[name]
+
+    def on_heartbeat(self, name: str, heartbeat: Heartbeat) -> None:
+        self._heard[name] = heartbeat
+
+    def on_reconnect(self) -> None:
+        self._greet = True
+
+    def listen(self, now: float) -> tuple[bool, list[Cluster]]:
+        """Whether any cluster came or went, and those that must be sent every open offer again."""
+        changed, restarted = False, []
+        for name, heartbeat in self._heard.items():
+            cluster = self.cluster(name)
+            if cluster.heartbeat is None or cluster.heartbeat.feed != heartbeat.feed:
+                cluster.serial, cluster.news = 0, {}
+                restarted.append(cluster)
+            changed |= not cluster.connected
+            cluster.heartbeat, cluster.heard_at, cluster.connected = heartbeat, now, True
+            cluster.owed_a_batch = True  # Even an empty one shows the agent whether it missed the last.
+        self._heard = {}
+        # After a pause of our own, heartbeats may still be on their way in.
+        was_listening, self._last_step = now - self._last_step < SILENCE_SECONDS / 2, now
+        for cluster in self.clusters.values():
+            if cluster.connected and was_listening and now - cluster.heard_at > SILENCE_SECONDS:
+                cluster.connected, changed = False, True
+        return changed, restarted
+
+    def flush(self) -> list[Effect]:
+        sends: list[Effect] = []
+        greet, self._greet = self._greet, False
+        for cluster in self.clusters.values():
+            if greet:
+                sends.append(Send(offers_subject(cluster.name), OfferBatch(self._epoch)))
+            if cluster.heartbeat is None or not (cluster.news or cluster.owed_a_batch):
+                continue
+            for items in list(in_batches(offer or key for key, offer in cluster.news.items())) or [()]:
+                offers = tuple(item for item in items if isinstance(item, Offer))
+                withdrawn = tuple(item for item in items if isinstance(item, str))
+                batch = OfferBatch(self._epoch, cluster.heartbeat.feed, cluster.serial, offers, withdrawn)
+                sends.append(Send(offers_subject(cluster.name), batch))
+                cluster.serial += 1
+            cluster.news, cluster.owed_a_batch = {}, False
+        return sends

@@ -1,0 +1,1 @@
+"""The quota service: orders the queues, reserves fleet quota and picks preemption victims."""

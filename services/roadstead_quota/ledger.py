@@ -1,0 +1,105 @@
+"""Writes the ledger: one entry in flight, and now and then a snapshot."""
+
+from collections import deque
+from collections.abc import Iterable
+
+import msgspec
+
+from roadstead.admission.history import UsageHistory
+from roadstead.protocol.machine import Effect, Trim, Write, in_batches
+from roadstead.protocol.records import LedgerEntry, Reservation
+from roadstead.protocol.streams import LEDGER, LEDGER_SUBJECT
+from roadstead.protocol.views import LedgerView
+
+SNAPSHOT_AFTER_CHANGES = 5000
+
+
+class LedgerWriter:
+    """Memory runs ahead of the stream. That is safe, since others act only on what they read there."""
+
+    def __init__(self, leader: str, traceparent: str, history: UsageHistory) -> None:
+        self._blank = LedgerEntry(leader, traceparent=traceparent)
+        self._history = history
+        self._view = LedgerView()
+        self._changed: dict[str, None] = {}
+        self._queued: deque[LedgerEntry] = deque()
+        self._in_flight = False
+        self._seq = 0
+        self._since_snapshot = 0
+        self._snapshot_seq = 0
+        self._trims: list[Effect] = []
+
+    @property
+    def reservations(self) -> dict[str, Reservation]:
+        return self._view.reservations
+
+    def fence(self, last_seq: int) -> Write:
+        """A new leader's first write. It makes the next write of any earlier leader fail."""
+        return Write(LEDGER, LEDGER_SUBJECT, self._blank, last_seq)
+
+    def replay(self, seq: int, entry: LedgerEntry) -> Iterable[str]:
+        if entry.leader == self._blank.leader:  # Never a later one's, or we would write over its fence.
+            self._seq = seq
+        self._since_snapshot += 1 + len(entry.reserved) + len(entry.released)
+        self._history.consumed.update(entry.consumed)
+        self._history.sampled_at = max(self._history.sampled_at, entry.sampled_at)
+        return self._view.apply(entry)
+
+    def put(self, reservation: Reservation) -> None:
+        self.reservations[reservation.uid] = reservation
+        self._changed[reservation.uid] = None
+
+    def release(self, uid: str) -> None:
+        del self.reservations[uid]
+        self._changed[uid] = None
+
+    def on_stored(self, entry: LedgerEntry, seq: int) -> None:
+        self._seq, self._in_flight = seq, False
+        if entry.snapshot is not None:
+            part, parts = entry.snapshot
+            if part == 0:
+                self._snapshot_seq = seq
+            if part + 1 == parts:
+                self._trims.append(Trim(LEDGER, self._snapshot_seq))
+
+    def flush(self) -> list[Effect]:
+        effects, self._trims = self._trims, []
+        if self._in_flight:
+            return effects
+        if not self._queued:
+            self._queue_changes()
+        if self._queued:
+            self._in_flight = True
+            effects.append(Write(LEDGER, LEDGER_SUBJECT, self._queued.popleft(), self._seq))
+        return effects
+
+    def _queue_changes(self) -> None:
+        changed, self._changed = self._changed, {}
+        used, self._history.changed = self._history.changed, set()
+        self._since_snapshot += len(changed) + len(used)
+        released = [uid for uid in changed if uid not in self.reservations]
+        reserved = [self.reservations[uid] for uid in changed if uid in self.reservations]
+        self._queued += self._entries(released, reserved, used)
+        if self._since_snapshot > max(SNAPSHOT_AFTER_CHANGES, 4 * len(self.reservations)):
+            self._since_snapshot = 0
+            parts = self._entries([], self.reservations.values(), self._history.consumed) or [self._blank]
+            self._queued += (
+                msgspec.structs.replace(part, snapshot=(index, len(parts)))
+                for index, part in enumerate(parts)
+            )
+
+    def _entries(
+        self, released: list[str], reserved: Iterable[Reservation], used: Iterable[str]
+    ) -> list[LedgerEntry]:
+        """Releases go first, so that no prefix of the ledger holds more than the quota."""
+        consumed = [(key, self._history.consumed.get(key, {})) for key in sorted(used)]
+        return [
+            msgspec.structs.replace(
+                self._blank,
+                released=tuple(item for item in batch if isinstance(item, str)),
+                reserved=tuple(item for item in batch if isinstance(item, Reservation)),
+                consumed=dict(item for item in batch if isinstance(item, tuple)),
+                sampled_at=self._history.sampled_at,
+            )
+            for batch in in_batches([*released, *reserved, *consumed])
+        ]
