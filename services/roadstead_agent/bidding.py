@@ -1,0 +1,103 @@
+"""Offers: each waits under the cluster's own quota, and is claimed once room is held for it."""
+
+from dataclasses import dataclass
+
+from roadstead.admission.engine import Engine
+from roadstead.protocol.machine import Agenda, Effect, Write
+from roadstead.protocol.messages import Offer
+from roadstead.protocol.records import Claim
+from roadstead.protocol.streams import CLAIMS
+from roadstead_agent.site import Site
+
+MAX_HOLDS = 64
+HOLD_SECONDS = 10.0
+# Long enough for a cluster with free room to claim first.
+PREEMPTION_DELAY_SECONDS = 0.5
+
+
+@dataclass(slots=True)
+class _Hold:
+    claim_at: float
+    claimed: str = ""
+    won: bool = False
+    expires_at: float = 0.0
+
+
+class Bidder:
+    def __init__(self, engine: Engine) -> None:
+        self.offers: dict[str, Offer] = {}
+        self.agenda = Agenda()
+        self._engine = engine
+        self._holds: dict[str, _Hold] = {}
+        self._claims: dict[str, str] = {}
+
+    @property
+    def spare_holds(self) -> int:
+        return MAX_HOLDS - len(self._holds)
+
+    def offer(self, offer: Offer) -> None:
+        self.offers[offer.job.key] = offer
+        self.agenda.add(offer.job.key)
+
+    def withdraw(self, key: str) -> None:
+        if self.offers.pop(key, None) is not None:
+            self.agenda.add(key)
+
+    def start_afresh(self) -> None:
+        """A hold stays, because its grant may be on the way."""
+        for key in self.offers.keys() - self._holds.keys():
+            self.withdraw(key)
+
+    def hand_over(self, key: str) -> None:
+        """The job has been granted: its place in the engine is no longer the bidder's business."""
+        self.offers.pop(key, None)
+        self._holds.pop(key, None)
+
+    def hold(self, key: str, now: float, *, preempts: bool) -> None:
+        self._holds[key] = _Hold(now + PREEMPTION_DELAY_SECONDS if preempts else now)
+        self.agenda.add(key)
+
+    def let_go(self, key: str, now: float) -> None:
+        self._holds.pop(key, None)
+        if (job := self._engine.jobs.get(key)) is not None:
+            self._engine.release(job, requeue_at=now)
+
+    def on_claim(self, subject: str, won: bool) -> None:
+        key = self._claims.pop(subject, "")
+        if (offer := self.offers.get(key)) is None or offer.claim != subject:
+            return
+        if not won:
+            self.withdraw(key)
+        elif (hold := self._holds.get(key)) is not None:
+            hold.won = True
+            self.agenda.add(key)
+
+    def reconcile(self, key: str, site: Site, now: float) -> list[Effect]:
+        offer, job = self.offers.get(key), self._engine.jobs.get(key)
+        if offer is None or site.refusal(offer.job):
+            self._holds.pop(key, None)
+            if job is not None:
+                self._engine.release(job)
+        elif job is None:
+            self._engine.submit(site.job_for(offer.job), now)
+        else:
+            if job.priority != offer.job.priority:
+                self._engine.reprioritize(job, None, offer.job.priority)
+            if (hold := self._holds.get(key)) is not None:
+                return self._mind_hold(key, offer, hold, now)
+        return []
+
+    def _mind_hold(self, key: str, offer: Offer, hold: _Hold, now: float) -> list[Effect]:
+        if now < hold.claim_at:
+            self.agenda.add_at(hold.claim_at, key)
+        elif hold.claimed != offer.claim:
+            hold.claimed, hold.won, hold.expires_at = offer.claim, False, 0.0
+            if offer.claim not in self._claims:
+                self._claims[offer.claim] = key
+                return [Write(CLAIMS, offer.claim, Claim(offer.token, traceparent=offer.job.traceparent), 0)]
+        elif hold.won and not hold.expires_at:
+            hold.expires_at = now + HOLD_SECONDS
+            self.agenda.add_at(hold.expires_at, key)
+        elif hold.won and now >= hold.expires_at:
+            self.withdraw(key)  # The round is spent. If its grant does come, the job is admitted afresh.
+        return []

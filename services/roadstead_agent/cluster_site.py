@@ -1,0 +1,108 @@
+"""Follows a Kubernetes worker's own queues and namespaces."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from roadstead.api.catalog import Catalog
+from roadstead.api.documents import Manifest
+from roadstead.api.objects import ConfigObject
+from roadstead.api.resources import BY_KIND
+from roadstead.errors import InvalidError
+from roadstead.kube.api import KubeApi, path_of
+from roadstead.kube.watch import follow
+from roadstead_agent.executor import Spawn
+from roadstead_agent.site import Site, open_catalog, read_worker_object
+
+log = logging.getLogger(__name__)
+
+_KINDS = ("Namespace", "ResourceFlavor", "Cohort", "AdmissionCheck", "ClusterQueue", "LocalQueue")
+
+
+class _Mirror:
+    """The objects of one kind. One that cannot be used is kept as the reason why."""
+
+    def __init__(self, kind: str, on_change: Callable[[], None]) -> None:
+        self.objects: dict[str, ConfigObject | str] = {}
+        self.served = False
+        self.synced = asyncio.Event()
+        self._kind = kind
+        self._on_change = on_change
+
+    async def listed(self, items: list[Manifest] | None) -> None:
+        objects = {_key(item): self._read(item) for item in items or () if _counts(item)}
+        served = self.served or items is not None  # Losing a CRD must not lift the cluster's quota.
+        if (objects, served) != (self.objects, self.served):
+            self.objects, self.served = objects, served
+            self._on_change()
+        self.synced.set()
+
+    def changed(self, item: Manifest, deleted: bool) -> None:
+        key = _key(item)
+        entry = self._read(item) if _counts(item) and not deleted else None
+        if entry == self.objects.get(key):  # Only its status changed.
+            return
+        if entry is None:
+            del self.objects[key]
+        else:
+            self.objects[key] = entry
+        self._on_change()
+
+    def _read(self, item: Manifest) -> ConfigObject | str:
+        try:
+            return read_worker_object({"apiVersion": "v1", "kind": self._kind} | item)
+        except InvalidError as error:
+            problem = f"its {self._kind} {_key(item)} cannot be used ({error})"
+            if self.objects.get(_key(item)) != problem:
+                log.warning("%s", problem)
+            return problem
+
+
+def _key(item: Manifest) -> str:
+    return "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))
+
+
+def _counts(item: Manifest) -> bool:
+    return not item["metadata"].get("deletionTimestamp")
+
+
+class ClusterSite:
+    def __init__(self, api: KubeApi, defaults: list[ConfigObject], any_namespace: bool) -> None:
+        """`defaults` come from files. The cluster's own objects replace them."""
+        self._api = api
+        self._defaults = defaults
+        self._any_namespace = any_namespace
+        self._changed = asyncio.Event()
+        self._mirrors = {kind: _Mirror(kind, self._changed.set) for kind in _KINDS}
+        self._queues_seen: dict[str, ConfigObject] = {}
+
+    async def open(self, publish: Callable[[Site], None], spawn: Spawn) -> None:
+        """Returns once the first site has been published."""
+        for kind, mirror in self._mirrors.items():
+            path = path_of(BY_KIND[kind])
+            spawn(follow(self._api, list(dict.fromkeys((path, path.replace("v1beta2", "v1beta1")))), mirror))
+        for mirror in self._mirrors.values():
+            await mirror.synced.wait()
+        publish(self._site())
+        spawn(self._keep_publishing(publish))
+
+    async def _keep_publishing(self, publish: Callable[[Site], None]) -> None:
+        while True:
+            await self._changed.wait()
+            publish(self._site())
+
+    def _site(self) -> Site:
+        self._changed.clear()
+        entries = [entry for mirror in self._mirrors.values() for entry in mirror.objects.values()]
+        catalog = Catalog([*self._defaults, *(entry for entry in entries if isinstance(entry, ConfigObject))])
+        self._queues_seen |= {item.key: item for item in catalog.every("ClusterQueue")}
+        for name, item in self._queues_seen.items():
+            if catalog.get("ClusterQueue", name) is None:
+                catalog.remove(item)
+        has_quota = self._mirrors["ClusterQueue"].served or bool(self._queues_seen)
+        return Site(
+            catalog if has_quota else open_catalog(),
+            has_quota,
+            None if self._any_namespace else frozenset(self._mirrors["Namespace"].objects),
+            [entry for entry in entries if isinstance(entry, str)],
+        )

@@ -1,0 +1,72 @@
+"""What the agent asks of whatever runs its jobs."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from typing import Any, Protocol
+
+import msgspec
+
+from roadstead.api.documents import Manifest
+from roadstead.errors import RoadsteadError
+from roadstead.protocol.messages import LogPiece
+from roadstead.protocol.records import Outcome
+
+CLUSTER_LABEL = "roadstead.dev/cluster"
+UID_LABEL = "roadstead.dev/workload-uid"
+ATTEMPT_LABEL = "roadstead.dev/attempt"
+
+Spawn = Callable[[Coroutine[Any, Any, None]], Awaitable[None]]
+"""Starts a task that the service owns."""
+
+
+def run_labels(key: str) -> dict[str, str]:
+    uid, _, attempt = key.partition(".")
+    return {UID_LABEL: uid, ATTEMPT_LABEL: attempt}
+
+
+class Observation(msgspec.Struct, frozen=True):
+    outcome: Outcome | None = None
+    """Set only when no pod is left."""
+    reason: str = ""
+    message: str = ""
+    interrupted: bool = False
+    """Somebody else stopped or deleted the job. Its pods may still be there."""
+    ready: bool = False
+    needed: dict[str, int] = {}
+    status: Manifest = {}
+
+
+class CannotRunError(RoadsteadError):
+    """Trying again would not help. `rejected` lets another cluster try, and `failed` ends the job."""
+
+    def __init__(self, outcome: Outcome, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.observation = Observation(outcome, reason, message)
+
+
+class Observer(Protocol):
+    def found(self, key: str) -> None:
+        """Something of this run exists, perhaps left from before a restart."""
+
+    def observed(self, key: str, observation: Observation) -> None: ...
+
+
+class Executor(Protocol):
+    """Runs are named by run key. Every call is safe to repeat, and one that raises `RoadsteadError` or
+    `OSError` is repeated. The calls for one run never overlap."""
+
+    async def open(self, observer: Observer, spawn: Spawn) -> None:
+        """Returns once it knows which runs exist."""
+
+    async def create(self, key: str, manifest: Manifest) -> str:
+        """Make the job's object, suspended, and return its UID."""
+
+    async def start(self, key: str, object_uid: str) -> None:
+        """Let it run, or adopt it if it already does, and from now on tell the observer about it."""
+
+    async def stop(self, key: str) -> Observation:
+        """Returns when its pods are gone: with its result if it has one, else as stopped."""
+
+    async def retire(self, key: str, keep: bool) -> None:
+        """Its final report is stored. Remove the object and its logs, unless they are to be kept."""
+
+    def logs(self, key: str) -> AsyncGenerator[LogPiece, None]: ...

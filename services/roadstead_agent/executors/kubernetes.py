@@ -1,0 +1,273 @@
+"""Runs each job as the real object on a worker's API server."""
+
+import asyncio
+import codecs
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+
+from roadstead.api.documents import Manifest
+from roadstead.api.resources import BY_KIND, JOBS, Resource
+from roadstead.errors import RoadsteadError
+from roadstead.jobs import JOB_KINDS
+from roadstead.kube.api import KubeApi, KubeError, path_of
+from roadstead.kube.watch import follow
+from roadstead.protocol.messages import LogPiece
+from roadstead_agent.executor import (
+    ATTEMPT_LABEL,
+    CLUSTER_LABEL,
+    UID_LABEL,
+    CannotRunError,
+    Observation,
+    Observer,
+    Spawn,
+    run_labels,
+)
+
+# Written with each change to `suspend`, so that a restarted agent knows who suspended the job.
+_PHASE_ANNOTATION = "roadstead.dev/phase"
+# The TTL is held back until the result is stored, or the job could vanish with it.
+_TTL_ANNOTATION = "roadstead.dev/ttl-seconds-after-finished"
+_TTL_FIELD = "ttlSecondsAfterFinished"
+
+_PODS = Resource("Pod", "pods", "v1", True)
+_KIND = JOB_KINDS[JOBS.kind]
+_POLL_SECONDS = 0.25
+_DELETED = Observation(
+    reason="DeletedOnWorker", message="The Job was deleted on the worker.", interrupted=True
+)
+_SUSPENDED = Observation(
+    reason="SuspendedOnWorker", message="The Job was suspended on the worker.", interrupted=True
+)
+
+
+@dataclass(slots=True)
+class _Known:
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    ttl: str | None
+
+    @property
+    def path(self) -> str:
+        return path_of(JOBS, self.namespace, self.name)
+
+
+class KubernetesExecutor:
+    def __init__(self, api: KubeApi, cluster: str, create_namespaces: bool) -> None:
+        self._api = api
+        self._cluster = cluster
+        self._create_namespaces = create_namespaces
+        self._known: dict[str, _Known] = {}
+        self._fresh: set[str] = set()
+        """Created by this process, and not started yet."""
+        self._synced = asyncio.Event()
+
+    async def open(self, observer: Observer, spawn: Spawn) -> None:
+        self._observer = observer
+        spawn(follow(self._api, [path_of(JOBS)], self, f"{CLUSTER_LABEL}={self._cluster},{UID_LABEL}"))
+        await self._synced.wait()
+
+    async def listed(self, items: list[Manifest] | None) -> None:
+        for item in items or ():
+            self.changed(item, deleted=False)
+        for key in self._known.keys() - {_key_of(item) for item in items or ()}:
+            if await self._read(key) is None:  # It may only be newer than the list.
+                self._known.pop(key, None)
+                self._observer.observed(key, _DELETED)
+        self._synced.set()
+
+    def changed(self, item: Manifest, deleted: bool) -> None:
+        key, observation = _key_of(item), _observe(item)
+        if key in self._known and self._known[key].uid != item["metadata"]["uid"]:
+            return  # A copy that somebody made, labels and all.
+        if deleted:
+            self._known.pop(key, None)
+        elif self._remember(item):
+            self._observer.found(key)
+        if deleted and observation.outcome is None:
+            self._observer.observed(key, _DELETED)
+        elif _phase(item) or observation.outcome is not None:
+            self._observer.observed(key, observation)
+
+    def _remember(self, item: Manifest) -> bool:
+        """True if it is new to us."""
+        key, metadata = _key_of(item), item["metadata"]
+        is_new = key not in self._known
+        ttl = metadata.get("annotations", {}).get(_TTL_ANNOTATION)
+        self._known[key] = _Known(
+            metadata["namespace"], metadata["name"], metadata["uid"], metadata["resourceVersion"], ttl
+        )
+        return is_new
+
+    async def _read(self, key: str) -> Manifest | None:
+        known = self._known.get(key)
+        item = await self._api.get(known.path) if known else None
+        return item if known and item and item["metadata"]["uid"] == known.uid else None
+
+    async def create(self, key: str, manifest: Manifest) -> str:
+        namespace, name = manifest["metadata"]["namespace"], manifest["metadata"]["name"]
+        try:
+            item = await self._api.request("POST", path_of(JOBS, namespace), _suspended(manifest))
+            self._fresh.add(key)
+        except KubeError as error:
+            if error.status == 404 and self._create_namespaces:
+                await self._create_namespace(namespace)
+                return await self.create(key, manifest)
+            if error.status in (400, 422) and "is invalid" in str(error):  # Any cluster would say the same.
+                raise CannotRunError("failed", "Invalid", str(error)) from None
+            if error.status in (400, 403, 404, 422):
+                raise CannotRunError("rejected", "Refused", str(error)) from None
+            if error.status != 409:
+                raise
+            item = await self._adopt(key, namespace, name)
+        self._remember(item)
+        return str(item["metadata"]["uid"])
+
+    async def _adopt(self, key: str, namespace: str, name: str) -> Manifest:
+        """The name is taken: by this run before a restart, by an earlier run of ours, or by somebody else."""
+        item = await self._api.get(path_of(JOBS, namespace, name))
+        if item is not None and item["metadata"].get("labels", {}).get(CLUSTER_LABEL) != self._cluster:
+            raise CannotRunError(
+                "rejected", "NameInUse", f"the cluster has a Job {namespace}/{name} of its own"
+            )
+        if item is None or _key_of(item) != key:
+            raise RoadsteadError(
+                f"an earlier Job {namespace}/{name} has not been removed from the cluster yet"
+            )
+        return item
+
+    async def _create_namespace(self, name: str) -> None:
+        try:
+            await self._api.request("POST", path_of(BY_KIND["Namespace"]), {"metadata": {"name": name}})
+        except KubeError as error:
+            if error.status != 409:
+                raise
+
+    async def start(self, key: str, object_uid: str) -> None:
+        if key in self._fresh and key in self._known:
+            self._fresh.discard(key)
+            if await self._set_phase(self._known[key].path, self._known[key].version, "started"):
+                return
+        while (item := await self._read(key)) is not None and item["metadata"]["uid"] == object_uid:
+            if _phase(item):
+                self._observer.observed(key, _observe(item))
+                return
+            if await self._set_phase(_path_of(item), item["metadata"]["resourceVersion"], "started"):
+                return
+        self._observer.observed(key, _DELETED)
+
+    async def _set_phase(self, path: str, version: str, phase: str) -> bool:
+        """False if the job has changed since `version`. So an agent that was paused starts nothing late."""
+        metadata = {"resourceVersion": version, "annotations": {_PHASE_ANNOTATION: phase}}
+        try:
+            await self._api.request(
+                "PATCH", path, {"metadata": metadata, "spec": _KIND.suspension(phase != "started")}
+            )
+        except KubeError as error:
+            if error.status in (404, 409):
+                return False
+            raise
+        return True
+
+    async def stop(self, key: str) -> Observation:
+        self._fresh.discard(key)
+        namespace = self._known[key].namespace if key in self._known else ""
+        quiet = False
+        while True:
+            item = await self._read(key)
+            if item is not None and (seen := _observe(item)).outcome is not None:
+                return seen
+            if item is not None and (_phase(item) != "stopped" or not item["spec"].get("suspend")):
+                await self._set_phase(_path_of(item), item["metadata"]["resourceVersion"], "stopped")
+                continue
+            busy = item is not None and _KIND.progress(item["spec"], item.get("status", {})).active
+            busy = busy or any(_may_be_running(pod) for pod in await self._pods(key, namespace))
+            # Twice in a row, since the Job controller may have been making pods as we suspended it.
+            if quiet and not busy:
+                return Observation("stopped")
+            quiet = not busy
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _pods(self, key: str, namespace: str) -> list[Manifest]:
+        selector = ",".join(f"{label}={value}" for label, value in run_labels(key).items())
+        return (await self._api.list(path_of(_PODS, namespace), selector))[0]
+
+    async def retire(self, key: str, keep: bool) -> None:
+        self._fresh.discard(key)
+        if (known := self._known.get(key)) is None:
+            return
+        try:
+            if not keep:
+                options = {"propagationPolicy": "Background", "preconditions": {"uid": known.uid}}
+                await self._api.request("DELETE", known.path, options)
+            elif known.ttl is not None and known.ttl.isdigit():
+                metadata = {"uid": known.uid, "annotations": {_TTL_ANNOTATION: None}}
+                await self._api.request(
+                    "PATCH", known.path, {"metadata": metadata, "spec": {_TTL_FIELD: int(known.ttl)}}
+                )
+        except KubeError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def logs(self, key: str) -> AsyncGenerator[LogPiece, None]:
+        if key not in self._known:
+            raise RoadsteadError("the Job is no longer on the worker, and its logs went with it")
+        namespace = self._known[key].namespace
+        pods = await self._pods(key, namespace)
+        for pod in sorted(
+            pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"])
+        ):
+            name = pod["metadata"]["name"]
+            for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]):
+                yield LogPiece(name, container["name"], "")
+                async for text in self._container_log(namespace, name, container["name"]):
+                    yield LogPiece(name, container["name"], text)
+
+    async def _container_log(self, namespace: str, pod: str, container: str) -> AsyncGenerator[str, None]:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        path = f"{path_of(_PODS, namespace, pod)}/log"
+        try:
+            async with self._api.open("GET", path, {"container": container}, timeout=600) as response:
+                async for chunk in response.content.iter_chunked(2**16):
+                    yield decoder.decode(chunk)
+        except KubeError as error:
+            yield f"(no log: {error})\n"
+
+
+def _suspended(manifest: Manifest) -> Manifest:
+    spec = manifest["spec"] | _KIND.suspension(True)
+    annotations = dict(manifest["metadata"].get("annotations", {}))
+    annotations.pop(_PHASE_ANNOTATION, None)  # The manifest may be a worker's copy, submitted again.
+    if (ttl := spec.pop(_TTL_FIELD, None)) is not None:
+        annotations[_TTL_ANNOTATION] = str(ttl)
+    return manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}, "spec": spec}
+
+
+def _observe(item: Manifest) -> Observation:
+    status = {key: value for key, value in item.get("status", {}).items() if key != "uncountedTerminatedPods"}
+    progress = _KIND.progress(item["spec"], item.get("status", {}))
+    if progress.result is not None:
+        return Observation(
+            progress.result, message=progress.message, ready=progress.result == "succeeded", status=status
+        )
+    if _phase(item) and item["spec"].get("suspend"):
+        return _SUSPENDED
+    return Observation(ready=progress.ready, needed=progress.needed, status=status)
+
+
+def _key_of(item: Manifest) -> str:
+    labels = item["metadata"].get("labels", {})
+    return f"{labels.get(UID_LABEL)}.{labels.get(ATTEMPT_LABEL)}"
+
+
+def _path_of(item: Manifest) -> str:
+    return path_of(JOBS, item["metadata"]["namespace"], item["metadata"]["name"])
+
+
+def _phase(item: Manifest) -> str:
+    return str(item["metadata"].get("annotations", {}).get(_PHASE_ANNOTATION, ""))
+
+
+def _may_be_running(pod: Manifest) -> bool:
+    return pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")

@@ -1,0 +1,106 @@
+"""Turns a pod template into the commands and environments of local processes."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+from roadstead.api.documents import Manifest
+from roadstead.jobs.pods import Container, EnvVar, PodTemplate
+from roadstead_agent.executor import CannotRunError
+
+_INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
+_UNSUPPORTED_FIELDS = ("backoffLimitPerIndex", "podFailurePolicy", "successPolicy")
+# As in Kubernetes, $$ is an escaped $. One that escapes nothing is left alone, for the shell's process id.
+_REFERENCE = re.compile(r"\$\$(?=[\w({$])|\$\(([^()]+)\)")
+
+
+class Command(msgspec.Struct):
+    name: str
+    role: Literal["init", "sidecar", "main"]
+    command: list[str]
+    env: dict[str, str]
+    directory: str
+
+
+class PodPlan(msgspec.Struct):
+    name: str
+    index: int | None
+    containers: list[Command]
+
+
+def check_runnable(spec: Manifest) -> None:
+    for field in _UNSUPPORTED_FIELDS:
+        if spec.get(field) is not None:
+            raise _cannot(f"it does not implement spec.{field}")
+
+
+def plan_pod(
+    template: PodTemplate,
+    metadata: Manifest,
+    name: str,
+    index: int | None,
+    base: dict[str, str],
+    directory: str,
+) -> PodPlan:
+    """`base` is the environment that every process starts from."""
+    fields = {
+        "metadata.name": name,
+        "metadata.namespace": metadata["namespace"],
+        "metadata.uid": name,
+        "spec.nodeName": base["ROADSTEAD_CLUSTER"],
+        "status.hostIP": "127.0.0.1",
+        "status.podIP": "127.0.0.1",
+    }
+    labels = template.metadata.labels | dict.fromkeys(
+        ("job-name", "batch.kubernetes.io/job-name"), metadata["name"]
+    )
+    indexed = {} if index is None else {_INDEX_ANNOTATION: str(index)}
+    for group, values in (("labels", labels), ("annotations", template.metadata.annotations)):
+        fields |= {f"metadata.{group}['{key}']": value for key, value in (values | indexed).items()}
+    env = base | {"HOSTNAME": name} | ({} if index is None else {"JOB_COMPLETION_INDEX": str(index)})
+    commands = [
+        _command(each, "sidecar" if each.restart_policy == "Always" else "init", env, fields, directory)
+        for each in template.spec.init_containers
+    ]
+    commands += (_command(each, "main", env, fields, directory) for each in template.spec.containers)
+    return PodPlan(name, index, commands)
+
+
+def _command(
+    container: Container,
+    role: Literal["init", "sidecar", "main"],
+    base: dict[str, str],
+    fields: dict[str, str],
+    directory: str,
+) -> Command:
+    if not container.command and not container.args:
+        raise _cannot(f"it ignores the image, so container {container.name} needs a command")
+    if container.env_from:
+        raise _cannot(f"it has no ConfigMaps or Secrets for the envFrom of container {container.name}")
+    # Only what Kubernetes would define can be referred to, so $(HOME) and the like are left to the shell.
+    declared = {name: value for name, value in base.items() if name == "JOB_COMPLETION_INDEX"}
+    for variable in container.env:
+        if (value := _value(variable, declared, fields)) is not None:
+            declared[variable.name] = value
+    command = [_expand(word, declared) for word in container.command + container.args]
+    return Command(container.name, role, command, base | declared, container.working_dir or directory)
+
+
+def _value(variable: EnvVar, declared: dict[str, str], fields: dict[str, str]) -> str | None:
+    if not variable.value_from:
+        return _expand(variable.value, declared)
+    path = str(variable.value_from.get("fieldRef", {}).get("fieldPath", ""))
+    if path in fields or path.endswith("']"):
+        return fields.get(path, "")
+    if any(source.get("optional") for source in variable.value_from.values()):
+        return None
+    raise _cannot(f"it cannot supply the valueFrom of the variable {variable.name}")
+
+
+def _expand(text: str, declared: dict[str, str]) -> str:
+    return _REFERENCE.sub(lambda match: declared.get(match[1], match[0]) if match[1] else "$", text)
+
+
+def _cannot(why: str) -> CannotRunError:
+    return CannotRunError("failed", "Unsupported", f"The process executor cannot run this job: {why}.")

@@ -1,0 +1,67 @@
+"""One pod as local processes. Run as a script in a session of its own, so that it outlives the agent.
+
+It starts often, so it imports next to nothing, and nothing of Roadstead's.
+"""
+
+import json
+import os
+import signal
+import sys
+
+
+def _start(log_path: str, command: list[str], env: dict[str, str], directory: str) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        log = os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        os.chdir(directory)
+        os.execvpe(command[0], command, env)
+    except (OSError, ValueError) as error:
+        os.write(2, f"cannot run {command[0]!r}: {error}\n".encode())
+    finally:
+        os._exit(127)
+
+
+def _wait(pid: int) -> int:
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _publish(path: str, value: int) -> None:
+    with open(f"{path}.new", "w") as file:  # noqa: PTH123
+        file.write(str(value))
+    os.replace(f"{path}.new", path)  # noqa: PTH105
+
+
+def main(directory: str) -> None:
+    terminated: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: terminated.append(-number))
+    _publish(f"{directory}/pid", os.getpid())
+    with open(f"{directory}/pod.json") as file:  # noqa: PTH123
+        containers = json.load(file)["containers"]
+    codes: list[int] = []
+    main_pids = []
+    for container in containers:
+        if terminated or any(codes):
+            break
+        pid = _start(
+            f"{directory}/{container['name']}.log",
+            container["command"],
+            container["env"],
+            container["directory"],
+        )
+        if container["role"] == "init":
+            codes.append(_wait(pid))
+        elif container["role"] == "main":
+            main_pids.append(pid)
+    codes += map(_wait, main_pids)
+    failures = [code for code in codes if code] + ([] if main_pids else terminated)
+    _publish(f"{directory}/exit", failures[0] if failures else 0)
+    os.killpg(0, signal.SIGKILL)  # As in a container, sidecars and strays end with the pod.
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,220 @@
+"""Runs a Job's commands as local processes. It ignores the image and isolates nothing."""
+
+import asyncio
+import codecs
+import fcntl
+import logging
+import os
+import secrets
+import shutil
+import signal
+import time
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from roadstead.api.decode import convert
+from roadstead.api.documents import Manifest
+from roadstead.errors import RoadsteadError
+from roadstead.jobs.batch import BatchJob, JobSpec
+from roadstead.protocol.messages import LogPiece
+from roadstead_agent.executor import Observation, Observer, Spawn
+from roadstead_agent.executors.job_control import JobControl
+from roadstead_agent.executors.local_pod import LocalPod
+from roadstead_agent.executors.pod_commands import check_runnable, plan_pod
+
+log = logging.getLogger(__name__)
+
+WARNING = "the process executor ignores each job's image and isolates nothing: jobs run as this user"
+# The agent's own environment holds its credentials, so jobs get only these.
+_INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "TZ", "USER")
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.2
+_KILL_PATIENCE_SECONDS = 5.0
+
+
+def load_pods(directory: Path) -> list[LocalPod]:
+    folders = sorted(
+        (path for path in directory.iterdir() if path.name.isdigit()), key=lambda path: int(path.name)
+    )
+    return [pod for folder in folders if (pod := LocalPod.load(folder)) is not None]
+
+
+class _LocalJob:
+    def __init__(self, directory: Path, environment: dict[str, str]) -> None:
+        self.directory = directory
+        self.manifest: Manifest = msgspec.json.decode((directory / "job.json").read_bytes())
+        self.stopping = False
+        self._spec = convert(self.manifest["spec"], JobSpec)
+        self._environment = environment
+
+    async def supervise(self, report: Callable[[Observation], None]) -> Observation:
+        """Until it has a result or is told to stop. Its pods are gone when this returns."""
+        if not (started := self.directory / "started").exists():
+            started.touch()
+        control = JobControl(self._spec, started.stat().st_mtime)
+        running = self._adopt(control)
+        # Pods that were told to stop may exit 0, so what was decided before that is written down.
+        verdict = self.directory / "verdict.json"
+        if not verdict.exists():
+            result = await self._run_pods(control, running, report) or Observation("stopped")
+            status = {key: count for key, count in control.status().items() if key in ("succeeded", "failed")}
+            _write(verdict, msgspec.structs.replace(result, status=status))
+        await self._end(running)
+        return msgspec.json.decode(verdict.read_bytes(), type=Observation)
+
+    def _adopt(self, control: JobControl) -> list[LocalPod]:
+        running: list[LocalPod] = []
+        for pod in load_pods(self.directory):
+            control.pod_started(pod.plan.index)
+            running += _still_running([pod], control)
+        return running
+
+    async def _run_pods(
+        self, control: JobControl, running: list[LocalPod], report: Callable[[Observation], None]
+    ) -> Observation | None:
+        number = sum(path.name.isdigit() for path in self.directory.iterdir())
+        pause, told = _SHORTEST_POLL_SECONDS, None
+        while (result := control.result(time.time())) is None and not self.stopping:
+            if control.wants_a_pod(time.time()):
+                running.append(self._start_pod(number, control.next_index()))
+                control.pod_started(running[-1].plan.index)
+                number, pause = number + 1, _SHORTEST_POLL_SECONDS
+                await asyncio.sleep(0)
+                continue
+            if (status := control.status()) != told:
+                progress = BatchJob().progress(self.manifest["spec"], told := status)
+                report(Observation(ready=progress.ready, needed=progress.needed, status=status))
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, _LONGEST_POLL_SECONDS)
+            running[:] = _still_running(running, control)
+        return result
+
+    def _start_pod(self, number: int, index: int | None) -> LocalPod:
+        metadata, directory = self.manifest["metadata"], self.directory / str(number)
+        name = "-".join(
+            str(part) for part in (metadata["name"], index, secrets.token_hex(3)[:5]) if part is not None
+        )
+        plan = plan_pod(
+            self._spec.template, metadata, name, index, self._environment, str(directory / "work")
+        )
+        pod = LocalPod(directory, plan)
+        pod.start()
+        return pod
+
+    async def _end(self, pods: list[LocalPod]) -> None:
+        grace = self._spec.template.spec.termination_grace_period_seconds
+        # A process that left its group cannot be reached, so the last wait has an end too.
+        for number, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _KILL_PATIENCE_SECONDS)):
+            for pod in pods:
+                pod.signal(number)
+            deadline = time.monotonic() + seconds
+            while (pods := [pod for pod in pods if not pod.has_ended()]) and time.monotonic() < deadline:  # noqa: ASYNC110
+                await asyncio.sleep(_SHORTEST_POLL_SECONDS)
+
+
+def _still_running(pods: list[LocalPod], control: JobControl) -> list[LocalPod]:
+    running = []
+    for pod in pods:
+        if pod.has_ended():
+            control.pod_ended(pod.plan.name, pod.plan.index, pod.code, pod.ended_at)
+        else:
+            running.append(pod)
+    return running
+
+
+def _write(path: Path, value: object) -> None:
+    draft = path.with_suffix(".new")
+    draft.write_bytes(msgspec.json.encode(value))
+    draft.replace(path)
+
+
+class ProcessExecutor:
+    def __init__(self, state_dir: Path, cluster: str) -> None:
+        self._root = state_dir.resolve() / "runs"
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        self._environment = inherited | {"ROADSTEAD_CLUSTER": cluster}
+        self._supervised: dict[str, tuple[_LocalJob, Awaitable[None]]] = {}
+
+    async def open(self, observer: Observer, spawn: Spawn) -> None:
+        log.warning(WARNING)
+        self._observer, self._spawn = observer, spawn
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:  # Held until this process ends.
+            fcntl.flock(os.open(self._root, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RoadsteadError(f"another agent is using {self._root.parent}") from None
+        for directory in self._root.iterdir():
+            observer.found(directory.name)
+
+    def _directory(self, key: str) -> Path:
+        if "/" in key or key.startswith("."):
+            raise RoadsteadError("that is not the key of a run")
+        return self._root / key
+
+    def _load(self, key: str) -> _LocalJob | None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return _LocalJob(self._directory(key), self._environment)
+        return None
+
+    async def create(self, key: str, manifest: Manifest) -> str:
+        if (job := self._load(key)) is not None:
+            return str(job.manifest["metadata"]["uid"])
+        check_runnable(manifest["spec"])
+        template = convert(manifest["spec"], JobSpec).template
+        plan_pod(template, manifest["metadata"], "trial", None, self._environment, "")
+        uid = str(uuid.uuid4())
+        self._directory(key).mkdir(exist_ok=True)
+        _write(
+            self._directory(key) / "job.json", manifest | {"metadata": manifest["metadata"] | {"uid": uid}}
+        )
+        return uid
+
+    async def start(self, key: str, object_uid: str) -> None:
+        if (job := self._load(key)) is None:
+            self._observer.observed(
+                key, Observation("stopped", "StateLost", "The agent's state folder lost the job.")
+            )
+        elif key not in self._supervised:
+            self._supervised[key] = (job, self._spawn(self._supervise(key, job)))
+
+    async def _supervise(self, key: str, job: _LocalJob) -> None:
+        while True:
+            try:
+                ending = await job.supervise(lambda observation: self._observer.observed(key, observation))
+                break
+            except OSError as error:  # A full disk, say. The folder still tells where things stand.
+                log.warning("cannot supervise run %s: %s", key, error)
+                await asyncio.sleep(1)
+        del self._supervised[key]
+        self._observer.observed(key, ending)
+
+    async def stop(self, key: str) -> Observation:
+        if key in self._supervised:
+            job, task = self._supervised[key]
+            job.stopping = True
+            await task
+        if (stored := self._load(key)) is None:
+            return Observation("stopped")
+        stored.stopping = True
+        return await stored.supervise(lambda _: None)
+
+    async def retire(self, key: str, keep: bool) -> None:
+        if not keep:
+            await asyncio.to_thread(shutil.rmtree, self._directory(key), ignore_errors=True)
+
+    async def logs(self, key: str) -> AsyncGenerator[LogPiece, None]:
+        if not self._directory(key).is_dir():
+            raise RoadsteadError("the worker has no logs of this job")
+        for pod in load_pods(self._directory(key)):
+            for container in pod.plan.containers:
+                yield LogPiece(pod.plan.name, container.name, "")
+                decoder = codecs.getincrementaldecoder("utf-8")("replace")
+                with (
+                    suppress(FileNotFoundError),
+                    (pod.directory / f"{container.name}.log").open("rb") as file,
+                ):
+                    while chunk := file.read(2**16):
+                        yield LogPiece(pod.plan.name, container.name, decoder.decode(chunk))

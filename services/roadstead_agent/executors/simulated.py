@@ -1,0 +1,48 @@
+"""Runs nothing. Each job succeeds after its `roadstead.dev/simulated-seconds`. For load tests."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+
+from roadstead.api.documents import Manifest
+from roadstead.api.meta import SIMULATED_SECONDS_ANNOTATION
+from roadstead.protocol.messages import LogPiece
+from roadstead_agent.executor import Observation, Observer, Spawn
+
+_SUCCEEDED = Observation("succeeded", ready=True)
+
+
+class SimulatedExecutor:
+    def __init__(self) -> None:
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    async def open(self, observer: Observer, spawn: Spawn) -> None:
+        self._observer = observer
+
+    async def create(self, key: str, manifest: Manifest) -> str:
+        seconds = float(manifest["metadata"].get("annotations", {}).get(SIMULATED_SECONDS_ANNOTATION, 0))
+        # The UID is in the report, so the time of the end survives a restart with no other state.
+        return f"simulated-until:{time.time() + seconds!r}"
+
+    async def start(self, key: str, object_uid: str) -> None:
+        remaining = float(object_uid.partition(":")[2] or 0) - time.time()
+        if remaining <= 0:
+            self._finish(key)
+        else:
+            self._observer.observed(key, Observation(ready=True))
+            self._timers[key] = asyncio.get_running_loop().call_later(remaining, self._finish, key)
+
+    def _finish(self, key: str) -> None:
+        self._timers.pop(key, None)
+        self._observer.observed(key, _SUCCEEDED)
+
+    async def stop(self, key: str) -> Observation:
+        if (timer := self._timers.pop(key, None)) is not None:
+            timer.cancel()
+        return Observation("stopped")
+
+    async def retire(self, key: str, keep: bool) -> None:
+        """Nothing was made, so nothing is left."""
+
+    async def logs(self, key: str) -> AsyncGenerator[LogPiece, None]:
+        yield LogPiece("simulated", "main", "The simulated executor runs nothing.\n")

@@ -1,0 +1,137 @@
+"""Joins the feed, the bidder and the runs around one admission engine."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from roadstead.admission.engine import Engine
+from roadstead.admission.explain import Explainer
+from roadstead.admission.job import Decision, Evicted, Proposed, Reprioritized, State
+from roadstead.protocol.machine import Effect, Machine, Write
+from roadstead.protocol.messages import OfferBatch, Question
+from roadstead.protocol.records import ClusterRecord, Grant, Part, Record, Report
+from roadstead.protocol.streams import CLAIMS, CLUSTERS, REPORTS, name_token, parse_run_subject
+from roadstead_agent.bidding import Bidder
+from roadstead_agent.feed import Feed
+from roadstead_agent.runs import Runs
+from roadstead_agent.site import Site
+
+
+class AgentMachine(Machine):
+    def __init__(self, cluster: str, record: ClusterRecord, site: Site, secret: Callable[[], str]) -> None:
+        self.engine = Engine(proposes=True)
+        self.runs = Runs(cluster, self.engine)
+        self.site = site
+        """Replace it when the cluster's configuration changes."""
+        self._configured: Site | None = None
+        self._bidder = Bidder(self.engine)
+        self._feed = Feed(cluster, secret)
+        self._subject = CLUSTERS.subject(name_token(cluster))
+        self._record = record
+        self._announced: ClusterRecord | None = None
+        self._announcing = False
+
+    def on_record(self, subject: str, seq: int, record: Record) -> None:
+        key = parse_run_subject(subject)[1]
+        if isinstance(record, Grant):
+            self._bidder.hand_over(key)
+            self.runs.on_grant(key, record)
+        elif isinstance(record, Report):
+            self.runs.on_report(key, seq, record)
+
+    def on_message(self, subject: str, message: Part) -> None:
+        if not isinstance(message, OfferBatch) or not self._feed.accepts(message):
+            return
+        if message.serial == 0:
+            self._bidder.start_afresh()
+        for key in message.withdrawn:
+            self._bidder.withdraw(key)
+        for offer in message.offers:
+            if not self.runs.knows(offer.job.key):
+                self._bidder.offer(offer)
+
+    def on_stored(self, write: Write, seq: int) -> None:
+        if write.stream is CLAIMS:
+            self._bidder.on_claim(write.subject, won=True)
+        elif write.stream is REPORTS:
+            self.on_record(write.subject, seq, write.record)
+        else:
+            self._announcing = False
+
+    def on_conflict(self, write: Write, seq: int, current: Record | None) -> None:
+        if write.stream is CLAIMS:
+            self._bidder.on_claim(write.subject, won=False)
+        elif current is not None:
+            self.on_record(write.subject, seq, current)
+        else:
+            self.runs.on_report_missing(parse_run_subject(write.subject)[1], seq)
+
+    def on_reconnect(self) -> None:
+        self._feed.restart()
+
+    def step(self, now: float) -> list[Effect]:
+        if self._configured is not self.site:
+            self._configure()
+        effects: list[Effect] = []
+        while True:
+            for key in self.runs.agenda.take(now):
+                effects += self.runs.reconcile(key, self.site, now)
+            for key in self._bidder.agenda.take(now):
+                if not self.runs.knows(key):
+                    effects += self._bidder.reconcile(key, self.site, now)
+            decisions = self.engine.schedule(now, self._bidder.spare_holds)
+            for decision in decisions:
+                self._follow(decision, now)
+            if not (decisions or self.runs.agenda or self._bidder.agenda):
+                return effects + self._announce() + self._feed.beat(now, len(self.runs.live))
+
+    def _configure(self) -> None:
+        site = self._configured = self.site
+        postings = [offer.job for offer in self._bidder.offers.values()] + [
+            run.job for run in self.runs.live.values()
+        ]
+        for posting in postings:
+            if posting is not None and (job := self.engine.jobs.get(posting.key)) is not None:
+                job.fallback_queue = site.fallback_queue(posting)
+        self.engine.configure(site.catalog)
+        self._bidder.agenda.add_all(self._bidder.offers)
+        queues = tuple(item.key for item in site.catalog.every("ClusterQueue")) if site.has_quota else None
+        self._record = replace(self._record, queues=queues)
+
+    def _follow(self, decision: Decision, now: float) -> None:
+        key = decision.job.uid
+        if isinstance(decision, Reprioritized) or self.engine.jobs.get(key) is not decision.job:
+            return
+        if key not in self.runs.live:
+            if isinstance(decision, Evicted):
+                self._bidder.let_go(key, now)
+            else:
+                self._bidder.hold(key, now, preempts=isinstance(decision, Proposed))
+        elif isinstance(decision, Evicted):
+            self.runs.stop(key, decision.reason, decision.message)
+        else:
+            self.runs.agenda.add(key)
+
+    def _announce(self) -> list[Effect]:
+        if self._announcing or self._announced == self._record:
+            return []
+        self._announcing, self._announced = True, self._record
+        return [Write(CLUSTERS, self._subject, self._record, None)]
+
+    def explain(self, question: Question, now: float) -> dict[str, str]:
+        """Why each of these runs has not started here."""
+        explainer = Explainer(now)
+        reasons = {}
+        for key in question.about:
+            offer, run, job = self._bidder.offers.get(key), self.runs.live.get(key), self.engine.jobs.get(key)
+            wait = explainer.explain(job) if job else None
+            if offer is not None and (refusal := self.site.refusal(offer.job)):
+                reasons[key] = refusal
+            elif run is not None and run.trouble:
+                reasons[key] = run.trouble
+            elif wait is not None:
+                hints = self.site.unusable[:3] if wait.outlook == "Misconfigured" else []
+                reasons[key] = "; ".join([wait.message, *hints])
+            elif offer is not None and job is not None and job.state is State.RUNNING:
+                reasons[key] = "it has room, and is claiming the job"
+        return reasons

@@ -1,0 +1,236 @@
+"""Granted attempts, from the grant to the final report and the clean-up after it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from roadstead.admission.engine import Engine
+from roadstead.admission.explain import Explainer
+from roadstead.admission.job import Admission, State
+from roadstead.api.documents import Manifest
+from roadstead.jobs import JOB_KINDS
+from roadstead.jobs.submission import with_labels
+from roadstead.protocol.machine import Agenda, Effect, Write
+from roadstead.protocol.records import RESULTS, Grant, Posting, Report
+from roadstead.protocol.streams import REPORTS, run_subject
+from roadstead_agent.executor import CLUSTER_LABEL, Observation, run_labels
+from roadstead_agent.site import Site
+
+RETRY_SECONDS = 1.0
+CREATE_PATIENCE_SECONDS = 60.0
+
+
+class Order(Effect, frozen=True):
+    """One call to the executor. Answered by `Runs.on_done` or `Runs.on_trouble`."""
+
+    action: Literal["create", "start", "stop", "keep", "remove"]
+    key: str
+    manifest: Manifest = {}
+    object_uid: str = ""
+
+
+@dataclass(slots=True)
+class Run:
+    key: str
+    traceparent: str = ""
+    job: Posting | None = None
+    grant: Grant | None = None
+    """Dropped once the job has started, and its manifest with it."""
+    object_uid: str = ""
+    started: bool = False
+    stop: tuple[str, str] | None = None
+    """The reason and the message, once it has to stop."""
+    news: Observation | None = None
+    report: Report | None = None
+    stored: Report | None = None
+    seq: int = 0
+    writing: bool = False
+    busy: bool = False
+    trouble: str = ""
+    troubled_since: float = 0.0
+    retry_at: float = 0.0
+
+
+class Runs:
+    def __init__(self, cluster: str, engine: Engine) -> None:
+        self.live: dict[str, Run] = {}
+        self.agenda = Agenda()
+        self._cluster = cluster
+        self._engine = engine
+        self._ended: dict[str, bool] = {}
+        """Runs whose final report is stored, and whether their object is to be kept."""
+        self._found: set[str] = set()
+
+    def knows(self, key: str) -> bool:
+        return key in self.live or key in self._ended
+
+    def _run(self, key: str) -> Run:
+        self.agenda.add(key)
+        if key not in self.live:
+            self.live[key] = Run(key)
+        return self.live[key]
+
+    def on_grant(self, key: str, grant: Grant) -> None:
+        if grant.state == "discarded":
+            self._ended[key] = False
+            if key in self._found:
+                self._run(key)
+        elif key not in self._ended:
+            run = self._run(key)
+            run.traceparent = grant.traceparent
+            if grant.state == "granted" and grant.job is not None:
+                run.grant, run.job = grant, grant.job
+            else:
+                self.stop(key, "Revoked", "The manager took the job back.")
+
+    def on_report(self, key: str, seq: int, report: Report) -> None:
+        """One of our own: replayed, acknowledged, or found in the place of one that we tried to write."""
+        if report.outcome is not None:
+            self._ended.setdefault(key, report.outcome in RESULTS)
+            if key not in self.live and key not in self._found:
+                return
+        run = self._run(key)
+        run.stored, run.seq, run.writing = report, seq, False
+        run.report = run.report or report
+        run.job, run.object_uid = run.job or report.job, report.object_uid or run.object_uid
+        run.traceparent = run.traceparent or report.traceparent
+
+    def on_report_missing(self, key: str, seq: int) -> None:
+        run = self._run(key)
+        run.stored, run.seq, run.writing = None, seq, False
+
+    def found(self, key: str) -> None:
+        self._found.add(key)
+        if key in self._ended:
+            self._run(key)
+
+    def observed(self, key: str, observation: Observation) -> None:
+        run = self.live.get(key)
+        if run is None or (run.news is not None and run.news.outcome is not None):
+            return
+        if observation.interrupted:
+            self.stop(key, observation.reason, observation.message)
+        elif observation.outcome is not None or run.object_uid:
+            run.news = observation
+            self.agenda.add(key)
+
+    def stop(self, key: str, reason: str, message: str) -> None:
+        run = self._run(key)
+        run.stop, run.retry_at = run.stop or (reason, message), 0.0
+
+    def on_done(self, order: Order, result: str | Observation | None) -> None:
+        run = self._run(order.key)
+        run.busy, run.trouble, run.troubled_since = False, "", 0.0
+        if isinstance(result, Observation):
+            self.observed(run.key, result)
+        elif isinstance(result, str):
+            run.object_uid = result
+            self._found.add(run.key)
+        elif order.action == "start":
+            run.started, run.grant = True, None
+        elif order.action == "remove":
+            self._found.discard(run.key)
+            del self.live[run.key]
+        elif self._ended[run.key]:  # Or else it was discarded meanwhile, and is removed next.
+            del self.live[run.key]
+
+    def on_trouble(self, order: Order, message: str, now: float) -> None:
+        run = self._run(order.key)
+        run.busy, run.trouble, run.retry_at = False, message, now + RETRY_SECONDS
+        run.troubled_since = run.troubled_since or now
+        if order.action == "create" and now - run.troubled_since > CREATE_PATIENCE_SECONDS:
+            run.news = Observation("rejected", "CannotCreate", message)
+
+    def reconcile(self, key: str, site: Site, now: float) -> list[Effect]:
+        if (run := self.live.get(key)) is None:
+            return []
+        order = None
+        if key in self._ended:
+            self._release(key)
+            order = Order("keep" if self._ended[key] else "remove", key)
+        elif run.report is None or run.report.outcome is None:
+            order = self._advance(run, site, now)
+        effects: list[Effect] = []
+        if run.report is not run.stored and run.report and not run.writing and key not in self._ended:
+            run.writing = True
+            effects.append(Write(REPORTS, run_subject(REPORTS, self._cluster, key), run.report, run.seq))
+        if order is not None and not run.busy and not (run.writing and key in self._ended):
+            if now < run.retry_at:
+                self.agenda.add_at(run.retry_at, key)
+            else:
+                run.busy = True
+                effects.append(order)
+        return effects
+
+    def _advance(self, run: Run, site: Site, now: float) -> Order | None:
+        if run.key not in self._engine.jobs and run.job and run.stored and run.stored.admission:
+            self._engine.restore(site.job_for(run.job), run.stored.admission)
+        has_room = bool(run.object_uid or run.stop or run.news or run.busy) or self._make_room(run, site, now)
+        if run.news is not None or (run.object_uid and run.report is None):
+            run.report, run.news = self._report(run, run.news, now), None
+            if run.report.outcome is not None:
+                self._release(run.key)
+                return None
+        if run.stop is not None:
+            if (job := self._engine.jobs.get(run.key)) is not None and job.state is State.RUNNING:
+                self._engine.evict(job)
+            return Order("stop", run.key)
+        if run.grant is None or run.started or run.busy or not has_room:
+            return None
+        if not run.object_uid:
+            return Order("create", run.key, self._manifest(run.grant, run.key))
+        # The UID is stored before the job may start, so that no restart can ever create it again.
+        return Order("start", run.key, object_uid=run.object_uid) if run.stored else None
+
+    def _make_room(self, run: Run, site: Site, now: float) -> bool:
+        """With a hold there is room already. Without one the job is admitted afresh, or rejected."""
+        assert run.job is not None
+        refusal = site.refusal(run.job)
+        if (job := self._engine.jobs.get(run.key)) is None:
+            self._engine.submit(job := site.job_for(run.job), now)
+        if (
+            not refusal
+            and not (job.state is State.PARKED and job.promised)
+            and not self._engine.insist(job, now)
+        ):
+            wait = Explainer(now).explain(job)
+            refusal = wait.message if wait else "its room was taken"
+        if refusal:
+            run.news = Observation("rejected", "NoRoom", refusal)
+        elif job.state is not State.RUNNING:
+            self.agenda.add_at(now + RETRY_SECONDS, run.key)
+        return job.state is State.RUNNING
+
+    def _release(self, key: str) -> None:
+        if (job := self._engine.jobs.get(key)) is not None:
+            self._engine.release(job)
+
+    def _report(self, run: Run, news: Observation | None, now: float) -> Report:
+        job = self._engine.jobs.get(run.key)
+        if job is not None and job.admission is not None and news is not None and news.needed:
+            self._engine.shrink(job, news.needed)
+        report = Report("starting", now, run.object_uid, traceparent=run.traceparent)
+        if news is not None:
+            ready_at = (run.report.ready_at if run.report else 0.0) or (now if news.ready else 0.0)
+            report = replace(
+                report, state="running", ready_at=ready_at, needed=news.needed, status=news.status
+            )
+        if news is None or news.outcome is None:
+            report = replace(report, job=run.job, admission=job.admission if job else None)
+            return run.report if run.report and replace(run.report, at=now) == report else report
+        reason, message = run.stop if run.stop and news.outcome == "stopped" else (news.reason, news.message)
+        return replace(report, state=news.outcome, reason=reason, message=message[:2000])
+
+    def _manifest(self, grant: Grant, key: str) -> Manifest:
+        """The job with both sides' flavors and our marks in it. The stored manifest is never changed."""
+        assert grant.job is not None
+        kind, marks = JOB_KINDS[grant.job.kind], run_labels(key) | {CLUSTER_LABEL: self._cluster}
+        local: Admission | None = self._engine.jobs[key].admission
+        assert local is not None
+        placements = [
+            theirs.plus(ours.placement) for theirs, ours in zip(grant.placements, local.pod_sets, strict=True)
+        ]
+        manifest = with_labels(grant.manifest, grant.labels | marks)
+        manifest["spec"] = kind.label_pods(kind.place(manifest["spec"], placements), marks)
+        return manifest

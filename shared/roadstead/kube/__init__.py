@@ -1,0 +1,1 @@
+"""A worker's Kubernetes API, as raw JSON."""

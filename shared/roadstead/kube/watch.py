@@ -1,0 +1,72 @@
+"""List, then watch, and list again whenever the watch cannot go on. The library's `Watch` never relists."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import Protocol
+
+import msgspec
+
+from roadstead.api.documents import Manifest
+from roadstead.kube.api import KubeApi, KubeError
+
+log = logging.getLogger(__name__)
+
+_WATCH_SECONDS = 240
+_LONGEST_PAUSE_SECONDS = 5.0
+
+
+class Follower(Protocol):
+    async def listed(self, items: list[Manifest] | None) -> None:
+        """Everything that exists. None if the cluster does not serve the kind."""
+
+    def changed(self, item: Manifest, deleted: bool) -> None: ...
+
+
+async def follow(api: KubeApi, paths: Sequence[str], follower: Follower, selector: str = "") -> None:
+    """`paths` are the versions of one kind, the preferred one first."""
+    pause, told = 0.1, ""
+    while True:
+        try:
+            for path in paths:
+                if (listing := await _list(api, path, selector)) is not None:
+                    await follower.listed(listing[0])
+                    pause, told = 0.1, ""
+                    await _watch(api, path, selector, listing[1], follower)
+                    break
+            else:
+                await follower.listed(None)
+        except KubeError as error:
+            if error.status != 410 and str(error) != told:
+                told = str(error)
+                log.warning("cannot follow %s: %s", paths[0], error)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+async def _list(api: KubeApi, path: str, selector: str) -> tuple[list[Manifest], str] | None:
+    try:
+        return await api.list(path, selector)
+    except KubeError as error:
+        if error.status == 404:
+            return None
+        raise
+
+
+async def _watch(api: KubeApi, path: str, selector: str, version: str, follower: Follower) -> None:
+    query = {"watch": "true", "allowWatchBookmarks": "true", "labelSelector": selector}
+    while True:
+        query |= {"resourceVersion": version, "timeoutSeconds": str(_WATCH_SECONDS)}
+        async with api.open("GET", path, query, timeout=_WATCH_SECONDS + 30) as response:
+            async for line in response.content:
+                try:
+                    event = msgspec.json.decode(line)
+                except msgspec.DecodeError:
+                    raise KubeError(0, "the watch was cut in the middle of an event") from None
+                item = event["object"]
+                if event["type"] == "ERROR":  # It comes inside an HTTP 200.
+                    raise KubeError(item.get("code", 0), item.get("message", ""))
+                version = item["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    follower.changed(item, event["type"] == "DELETED")
+        await asyncio.sleep(0.1)
