@@ -1,0 +1,5 @@
+import sys
+
+from roadstead_cli.main import main
+
+sys.exit(main())

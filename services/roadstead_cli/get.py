@@ -1,0 +1,87 @@
+"""`get`."""
+
+import json
+import sys
+from argparse import Namespace
+
+from roadstead.api.resources import BY_KIND
+from roadstead.client import Client, route
+from roadstead.errors import RoadsteadError
+from roadstead_cli.tables import Column, Item, cohort_tree, columns_for
+from roadstead_cli.targets import Target, connect, read_targets
+from roadstead_cli.text import Columns, to_yaml
+
+
+def run(args: Namespace) -> None:
+    client, targets = connect(args), read_targets(args)
+    if args.watch:
+        if len(targets) > 1:
+            raise RoadsteadError("--watch follows one type at a time")
+        _watch(client, targets[0], args)
+        return
+    lists = [fetch(client, target) for target in targets]
+    items = [item for found in lists for item in found]
+    if args.output in ("json", "yaml"):
+        one = len(targets) == 1 and len(targets[0].names) == 1
+        _print_document(
+            items[0] if one else {"apiVersion": "v1", "kind": "List", "items": items}, args.output
+        )
+    elif not items:
+        scoped = targets[0].resource.namespaced and targets[0].namespace
+        print(
+            f"No resources found{f' in {targets[0].namespace} namespace' if scoped else ''}.", file=sys.stderr
+        )
+    elif args.output == "name":
+        print(*map(_qualified_name, items), sep="\n")
+    else:
+        for index, (target, found) in enumerate(pair for pair in zip(targets, lists, strict=True) if pair[1]):
+            if index:
+                print()
+            if target.resource.kind == "Cohort":
+                found = cohort_tree(found, client.call("GET", route("clusterqueues"))["items"])
+            Columns().print(_rows(_columns(target, args), found, header=not args.no_headers))
+
+
+def fetch(client: Client, target: Target) -> list[Item]:
+    return list(client.call("GET", route(target.resource.plural), target.query)["items"])
+
+
+def _qualified_name(item: Item) -> str:
+    return f"{BY_KIND[item['kind']].qualified}/{item['metadata']['name']}"
+
+
+def _print_document(document: Item, output: str) -> None:
+    if output == "yaml":
+        sys.stdout.write(to_yaml(document))
+    else:
+        import msgspec  # The standard library indents in pure Python, which takes seconds for a long list.
+
+        print(msgspec.json.format(json.dumps(document), indent=4))
+
+
+def _columns(target: Target, args: Namespace) -> list[Column]:
+    with_namespace = target.resource.namespaced and args.all_namespaces
+    return columns_for(target.resource.kind, wide=args.output == "wide", with_namespace=with_namespace)
+
+
+def _rows(columns: list[Column], items: list[Item], *, header: bool) -> list[list[object]]:
+    titles: list[list[object]] = [[title for title, _ in columns]] if header else []
+    return titles + [[read(item) for _, read in columns] for item in items]
+
+
+def _watch(client: Client, target: Target, args: Namespace) -> None:
+    table, columns, header = Columns(), _columns(target, args), not args.no_headers
+    table.measure(_rows(columns, fetch(client, target), header=header))
+    for event in client.lines(route(target.resource.plural), {**target.query, "watch": True}):
+        item = event["object"]
+        if args.output in ("json", "yaml"):
+            sys.stdout.write("---\n" if args.output == "yaml" else "")
+            _print_document(item, args.output)
+        elif args.output == "name":
+            print(_qualified_name(item))
+        else:
+            rows = _rows(columns, [item], header=header)
+            rows[-1] += ["(deleted)"] if event["type"] == "DELETED" else []
+            table.print(rows)
+            header = False
+        sys.stdout.flush()

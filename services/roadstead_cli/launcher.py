@@ -1,0 +1,84 @@
+"""Runs one service in this process. This is the only module that knows them all."""
+
+import asyncio
+import gc
+import logging
+import signal
+from argparse import Namespace
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from roadstead.api.objects import DEFAULT_FLAVOR, ConfigObject, read_object
+from roadstead.client import default_data_dir
+from roadstead.errors import RoadsteadError
+from roadstead_cli.files import read_source
+
+
+def intake(args: Namespace) -> None:
+    from roadstead_intake.service import serve
+
+    token = args.token_file.read_text() if args.token_file else args.token or ""
+    _run(args, serve(args.nats_url, args.host, args.port, token.strip()))
+
+
+def quota(args: Namespace) -> None:
+    from roadstead_quota.service import serve
+
+    _run(args, serve(args.nats_url))
+
+
+def dispatch(args: Namespace) -> None:
+    from roadstead_dispatch.service import serve
+
+    _run(args, serve(args.nats_url))
+
+
+def agent(args: Namespace) -> None:
+    from roadstead_agent.service import Settings, serve
+
+    queues = [read_object(DEFAULT_FLAVOR)] if args.default_flavor else []
+    queues += read_worker_queues(*read_source(args.queues)) if args.queues else []
+    state_dir = args.state_dir or default_data_dir() / "workers" / args.cluster
+    settings = Settings(
+        args.nats_url,
+        args.cluster,
+        args.executor,
+        state_dir,
+        queues,
+        args.kubeconfig,
+        args.kube_context,
+        args.create_namespaces,
+    )
+    _run(args, serve(settings))
+
+
+def read_worker_queues(data: bytes, source: str) -> list[ConfigObject]:
+    from roadstead_agent.site import read_queue_file
+
+    return read_queue_file(data, source)
+
+
+def _run(args: Namespace, service: Coroutine[Any, Any, None]) -> None:
+    logging.basicConfig(
+        level=args.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
+    )
+    gc.set_threshold(50_000, 20, 100)  # A backlog is many long-lived objects, and nearly no cycles.
+    try:
+        asyncio.run(_until_signalled(service))
+    except ExceptionGroup as group:
+        first: BaseException = group
+        while isinstance(first, ExceptionGroup):
+            first = first.exceptions[0]
+        if isinstance(first, RoadsteadError | OSError):
+            raise first from None
+        raise
+
+
+async def _until_signalled(service: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await service

@@ -1,0 +1,28 @@
+"""Parses the command line and runs one command. Its module is imported only then, to keep start-up quick."""
+
+import importlib
+import os
+import sys
+
+from roadstead.errors import RoadsteadError
+from roadstead_cli.arguments import parse_arguments
+
+
+def main() -> int:
+    try:
+        args = parse_arguments(sys.argv[1:])
+        module, function = args.run.split(".")
+        code: int | None = getattr(importlib.import_module(f"roadstead_cli.{module}"), function)(args)
+        sys.stdout.flush()
+        return code or 0
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (RoadsteadError, OSError) as error:
+        problem = str(error)
+        if isinstance(error, OSError) and error.filename:
+            problem = f"{error.filename}: {error.strerror}"
+        print(f"error: {problem}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

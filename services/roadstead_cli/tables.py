@@ -1,0 +1,204 @@
+"""The columns that `get` shows for each kind."""
+
+from collections.abc import Callable
+from typing import Any
+
+from roadstead_cli.text import age
+
+Item = dict[str, Any]
+Column = tuple[str, Callable[[Item], object]]
+
+
+def field(*path: str, default: object = "") -> Callable[[Item], Any]:
+    def read(item: Item) -> Any:
+        value: Any = item
+        for step in path:
+            value = (value or {}).get(step)
+        return default if value is None else value
+
+    return read
+
+
+def conditions(item: Item) -> dict[str, Item]:
+    return {each["type"]: each for each in field("status", "conditions", default=())(item)}
+
+
+def _holds(item: Item, kind: str) -> bool:
+    return conditions(item).get(kind, {}).get("status") == "True"
+
+
+def stage(workload: Item) -> str:
+    """One word for where a workload has got to."""
+    if _holds(workload, "Finished"):
+        return str(conditions(workload)["Finished"]["reason"])
+    if not _holds(workload, "QuotaReserved"):
+        return "Pending" if workload["spec"]["active"] else "Deactivated"
+    stages = {"Evicted": "Evicting", "PodsReady": "Running", "Admitted": "Starting"}
+    return next((word for kind, word in stages.items() if _holds(workload, kind)), "Dispatching")
+
+
+def remark(workload: Item) -> str:
+    """The message of the condition that matters most now."""
+    kinds = {"Pending": "QuotaReserved", "Deactivated": "QuotaReserved", "Dispatching": "Admitted"}
+    kind = (kinds | {"Evicting": "Evicted", "Failed": "Finished"}).get(stage(workload), "")
+    return str(conditions(workload).get(kind, {}).get("message", ""))
+
+
+def _job_stage(job: Item) -> str:
+    return next((kind for kind in ("Complete", "Failed", "Suspended") if _holds(job, kind)), "Running")
+
+
+def _completions(job: Item) -> str:
+    return f"{field('status', 'succeeded', default=0)(job)}/{field('spec', 'completions', default=1)(job)}"
+
+
+def _duration(job: Item) -> str:
+    end = field("status", "completionTime")(job) or conditions(job).get("Failed", {}).get(
+        "lastTransitionTime"
+    )
+    return age(field("status", "startTime")(job), end)
+
+
+def _active(key: str) -> Callable[[Item], str]:
+    return lambda item: str(conditions(item).get("Active", {}).get(key, ""))
+
+
+def _activity(item: Item) -> str:
+    word = {"True": "Active", "False": "Inactive"}.get(_active("status")(item), "Unknown")
+    return word if word == "Active" else f"{word} ({_active('reason')(item)})"
+
+
+def slots(item: Item) -> list[tuple[str, str, Item]]:
+    """Flavor, resource and figures: what is reserved and borrowed, and the quota with its limits."""
+    quotas = {
+        (flavor["name"], quota["name"]): quota
+        for group in field("spec", "resourceGroups", default=())(item)
+        for flavor in group["flavors"]
+        for quota in flavor["resources"]
+    }
+    for flavor in field("status", "flavorsQuota", default=())(item):
+        for each in flavor["resources"]:
+            key = (flavor["name"], each["name"])
+            quotas[key] = quotas.get(key, {}) | {"nominalQuota": each["total"]}
+    return [
+        (flavor["name"], each["name"], quotas.get((flavor["name"], each["name"]), {}) | each)
+        for flavor in field("status", "flavorsReservation", default=())(item)
+        for each in flavor["resources"]
+    ]
+
+
+def _per_slot(item: Item, show: Callable[[Item], str]) -> str:
+    found = slots(item)
+    several = len({flavor for flavor, _, _ in found}) > 1
+    shown = (
+        (f"{flavor}:{resource}" if several else resource, show(figures))
+        for flavor, resource, figures in found
+    )
+    return ",".join(f"{name}={text}" for name, text in shown if text) or "-"
+
+
+def _reserved(item: Item) -> str:
+    return _per_slot(item, lambda figures: f"{figures['total']}/{figures.get('nominalQuota', 0)}")
+
+
+def _borrowed(item: Item) -> str:
+    if item["kind"] == "Cohort" and not field("spec", "parentName")(item):
+        return "-"
+    return _per_slot(item, lambda figures: "" if figures["borrowed"] == "0" else figures["borrowed"])
+
+
+def _share(item: Item) -> object:
+    share = field("status", "fairSharing", "weightedShare")(item)
+    return "inf" if share == 2**63 - 1 else share
+
+
+def _pairs(labels: Item) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items()) or "<none>"
+
+
+_COUNTS: list[Column] = [
+    ("PENDING", field("status", "pendingWorkloads")),
+    ("ADMITTED", field("status", "admittedWorkloads")),
+]
+USE: list[Column] = [
+    *_COUNTS,
+    ("RESERVED", _reserved),
+    ("BORROWED", _borrowed),
+    ("SHARE", _share),
+    ("STATUS", _activity),
+]
+_MESSAGE: Column = ("MESSAGE", _active("message"))
+
+_COLUMNS: dict[str, list[Column]] = {
+    "Workload": [
+        ("QUEUE", field("spec", "queueName")),
+        ("RESERVED IN", field("status", "admission", "clusterQueue")),
+        ("CLUSTER", field("status", "clusterName")),
+        ("STATUS", stage),
+    ],
+    "Job": [("STATUS", _job_stage), ("COMPLETIONS", _completions), ("DURATION", _duration)],
+    "Cluster": [
+        ("CONNECTED", _active("status")),
+        ("EXECUTOR", field("spec", "executor")),
+        ("RUNNING", field("status", "runningWorkloads")),
+    ],
+    "ClusterQueue": [("COHORT", field("spec", "cohortName")), *USE],
+    "Cohort": USE,
+    "LocalQueue": [("CLUSTERQUEUE", field("spec", "clusterQueue")), *_COUNTS, ("STATUS", _activity)],
+    "AdmissionCheck": [("CONTROLLER", field("spec", "controllerName")), ("STATUS", _activity)],
+    "MultiKueueCluster": [("CONNECTED", _active("status"))],
+    "MultiKueueConfig": [("CLUSTERS", lambda item: ",".join(item["spec"]["clusters"]))],
+    "ResourceFlavor": [("NODE LABELS", lambda item: _pairs(field("spec", "nodeLabels", default={})(item)))],
+    "Namespace": [("LABELS", lambda item: _pairs(item["metadata"].get("labels", {})))],
+    "PriorityClass": [
+        ("VALUE", field("value", default=0)),
+        ("GLOBAL-DEFAULT", field("globalDefault", default=False)),
+    ],
+    "WorkloadPriorityClass": [("VALUE", field("value"))],
+}
+_WIDE_COLUMNS: dict[str, list[Column]] = {
+    "Workload": [("PRIORITY", field("spec", "priority")), ("MESSAGE", remark)],
+    "Cluster": [
+        ("VERSION", field("spec", "version")),
+        ("QUEUES", lambda item: ",".join(item["spec"]["queues"] or ["<none>"])),
+    ],
+    "ClusterQueue": [("STRATEGY", field("spec", "queueingStrategy", default="BestEffortFIFO")), _MESSAGE],
+    **{kind: [_MESSAGE] for kind in ("Cohort", "LocalQueue", "AdmissionCheck", "MultiKueueCluster")},
+}
+
+
+def columns_for(kind: str, *, wide: bool, with_namespace: bool) -> list[Column]:
+    columns: list[Column] = [("NAMESPACE", field("metadata", "namespace"))] if with_namespace else []
+    columns += [("NAME", field("metadata", "name")), *_COLUMNS.get(kind, [])]
+    if kind not in ("Cluster", "Cohort"):
+        columns.append(("AGE", lambda item: age(item["metadata"].get("creationTimestamp"))))
+    return columns + _WIDE_COLUMNS.get(kind, []) * wide
+
+
+def cohort_tree(cohorts: list[Item], queues: list[Item]) -> list[Item]:
+    """Cohorts and their queues in tree order, with the branches drawn into their names."""
+    names = {cohort["metadata"]["name"] for cohort in cohorts}
+    children: dict[str, list[Item]] = {}
+    for item in cohorts + queues:
+        children.setdefault(
+            field("spec", "parentName")(item) or field("spec", "cohortName")(item), []
+        ).append(item)
+    roots = [cohort for cohort in cohorts if field("spec", "parentName")(cohort) not in names]
+    rows: list[Item] = []
+    for root in roots + cohorts:  # The members of a cycle are under no root.
+        stack = [(root, "", "")]
+        while stack:
+            item, branch, trunk = stack.pop()
+            name, is_cohort = item["metadata"]["name"], item["kind"] == "Cohort"
+            if is_cohort and name not in names:
+                continue
+            rows.append(
+                item | {"metadata": {"name": branch + (name if is_cohort else f"clusterqueue/{name}")}}
+            )
+            if is_cohort:
+                names.remove(name)
+                for index, child in enumerate(reversed(children.get(name, []))):
+                    stack.append(
+                        (child, trunk + ("├─ " if index else "└─ "), trunk + ("│  " if index else "   "))
+                    )
+    return rows

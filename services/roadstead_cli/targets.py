@@ -1,0 +1,58 @@
+"""What a command is aimed at: the server, and objects named as kubectl names them."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+
+from roadstead.api.resources import JOBS, Resource, find_resource
+from roadstead.client import Client, Query, default_data_dir
+from roadstead.errors import RoadsteadError
+
+
+def connect(args: Namespace) -> Client:
+    return Client.from_context(args.context or default_data_dir() / "context.yaml")
+
+
+@dataclass
+class Target:
+    resource: Resource
+    names: list[str]
+    namespace: str
+    """Empty for all."""
+    selector: str = ""
+
+    @property
+    def query(self) -> Query:
+        return {"namespace": self.namespace, "name": self.names, "labelSelector": self.selector}
+
+
+def read_targets(args: Namespace, *, needs_choice: bool = False) -> list[Target]:
+    """`job/a job/b`, `jobs a b` or `jobs,workloads`. With `needs_choice`, a bare type does not mean all."""
+    words: list[str] = args.targets
+    if not words:
+        raise RoadsteadError("say which objects, as in `workloads` or `job/NAME`")
+    names: dict[Resource, list[str]] = {}
+    if all("/" in word for word in words):
+        for word in words:
+            kind, _, name = word.partition("/")
+            names.setdefault(find_resource(kind), []).append(name)
+    elif any("/" in word for word in words):
+        raise RoadsteadError("give either TYPE and names, or TYPE/NAME for each")
+    else:
+        names = {find_resource(kind): words[1:] for kind in words[0].split(",")}
+    named = any(names.values())
+    if named and (args.all_namespaces or args.all):
+        raise RoadsteadError("a name cannot be used with --all or --all-namespaces")
+    if needs_choice and not (named or args.selector or args.all):
+        raise RoadsteadError("give a name, --selector or --all")
+    namespace = "" if args.all_namespaces else args.namespace or "default"
+    return [Target(resource, chosen, namespace, args.selector) for resource, chosen in names.items()]
+
+
+def read_jobs(args: Namespace) -> list[tuple[str, str]]:
+    """The namespace and name of each job. A bare name is a job's."""
+    if len(args.targets) == 1 and "/" not in args.targets[0]:
+        args.targets = [JOBS.plural, *args.targets]
+    targets = read_targets(args)
+    if not all(target.resource.kind in (JOBS.kind, "Workload") and all(target.names) for target in targets):
+        raise RoadsteadError("name a job or a workload, as in job/NAME")
+    return [(target.namespace, name) for target in targets for name in target.names]

@@ -1,0 +1,61 @@
+"""Plain-text output: aligned columns, ages, and YAML."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import yaml
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# Text that YAML 1.2 or kubectl would read as something else, though PyYAML would not.
+_AMBIGUOUS = re.compile(r"[yYnN]|[-+]?(0o[0-7]+|[0-9_]+|(\.[0-9]+|[0-9]+\.?[0-9]*)([eE][-+]?[0-9]+)?)")
+
+
+def printable(value: object) -> str:
+    """Users' text on one line, with no way to steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
+
+
+class Columns:
+    """Aligns rows. The widths only grow, so that rows which come later still line up."""
+
+    def __init__(self, indent: str = "") -> None:
+        self._widths: dict[int, int] = {}
+        self._indent = indent
+
+    def measure(self, rows: Sequence[Sequence[object]]) -> list[list[str]]:
+        cells = [[printable(cell) for cell in row] for row in rows]
+        for row in cells:
+            for index, cell in enumerate(row):
+                self._widths[index] = max(self._widths.get(index, 0), len(cell))
+        return cells
+
+    def print(self, rows: Sequence[Sequence[object]]) -> None:
+        for row in self.measure(rows):
+            print(
+                (
+                    self._indent + "   ".join(cell.ljust(self._widths[i]) for i, cell in enumerate(row))
+                ).rstrip()
+            )
+
+
+def age(start: str | None, end: str | None = None) -> str:
+    if not start:
+        return ""
+    until = datetime.fromisoformat(end) if end else datetime.now(UTC)
+    seconds = max(0, int((until - datetime.fromisoformat(start)).total_seconds()))
+    for limit, unit, size in ((120, "s", 1), (3 * 3600, "m", 60), (2 * 86400, "h", 3600)):
+        if seconds < limit:
+            return f"{seconds // size}{unit}"
+    return f"{seconds // 86400}d"
+
+
+def to_yaml(value: object) -> str:
+    dumper: Any = type("Dumper", (getattr(yaml, "CSafeDumper", yaml.SafeDumper),), {})
+    dumper.add_representer(str, _represent_text)
+    return str(yaml.dump(value, Dumper=dumper, allow_unicode=True, width=2**16))
+
+
+def _represent_text(dumper: Any, text: str) -> Any:
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"' if _AMBIGUOUS.fullmatch(text) else None)

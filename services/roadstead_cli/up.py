@@ -1,0 +1,64 @@
+"""`up`."""
+
+import signal
+import sys
+import time
+from argparse import Namespace
+from contextlib import suppress
+
+from roadstead.api.meta import check_name
+from roadstead.client import default_data_dir
+from roadstead.errors import InvalidError, quoted
+from roadstead_cli.files import read_source
+from roadstead_cli.launcher import read_worker_queues
+from roadstead_cli.local_fleet import run_fleet
+
+PROCESS_WARNING = (
+    "Jobs run as local processes of this user. Their images are ignored, and nothing is isolated."
+)
+
+
+def run(args: Namespace) -> None:
+    data = (args.data or default_data_dir()).absolute()
+    workers = _read_workers(args.worker) if args.worker else None
+    interrupt_on_signals()
+    with suppress(KeyboardInterrupt), run_fleet(data, workers, args.executor, args.port) as fleet:
+        print(
+            f"Roadstead is up at {fleet.client.server}, with the workers {', '.join(fleet.layout.workers)}."
+        )
+        if fleet.layout.executor == "process":
+            print(PROCESS_WARNING)
+        if args.data:
+            print(f"To use it: export ROADSTEAD_CONTEXT={data / 'context.yaml'}")
+        print(f"Its logs are in {data / 'logs'}. Press Ctrl-C to stop it; running jobs go on.")
+        sys.stdout.flush()
+        while True:
+            time.sleep(0.2)
+            fleet.supervisor.restart_dead()
+
+
+def interrupt_on_signals() -> None:
+    """The first signal unwinds the program. Later ones are ignored, so that its clean-up is not cut short."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # It is under nohup.
+        numbers.append(signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)
+
+
+def _read_workers(flags: list[str]) -> dict[str, bytes]:
+    workers: dict[str, bytes] = {}
+    for flag in flags:
+        name, _, file = flag.partition("=")
+        check_name(name, "--worker", limit=63)
+        if name in workers:
+            raise InvalidError("--worker", f"{quoted(name)} is given twice")
+        workers[name], source = read_source(file) if file else (b"", "")
+        read_worker_queues(workers[name], source)
+    return workers

@@ -1,0 +1,227 @@
+"""Shows a workload's records as Kueue's Workload, and as the job that was submitted."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+import msgspec
+
+from roadstead.admission.explain import Wait
+from roadstead.admission.job import Admission
+from roadstead.api import kueue
+from roadstead.api.catalog import Catalog
+from roadstead.api.documents import Manifest
+from roadstead.api.quantity import format_amount
+from roadstead.api.resources import BY_KIND
+from roadstead.jobs import JOB_KINDS
+from roadstead.jobs.pods import PodSet, place_pod
+from roadstead.jobs.submission import with_labels
+from roadstead.protocol.messages import RoundView
+from roadstead.protocol.records import Eviction, Workload, is_active
+from roadstead_intake.view import Standing, workload_name
+
+ATTEMPT_ANNOTATION = "roadstead.dev/attempt"
+TRACE_ANNOTATION = "roadstead.dev/traceparent"
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")
+
+
+def condition(kind: str, holds: bool, reason: str, message: str, at: float) -> Manifest:
+    return {
+        "type": kind,
+        "status": str(holds),
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": timestamp(at),
+    }
+
+
+def workload_conditions(
+    standing: Standing, wait: Wait | None = None, offer: RoundView | None = None
+) -> list[Manifest]:
+    workload, placed, admission, last = standing.workload, standing.placed, standing.admission, standing.last
+    since = last.ending.at if last and last.ending else workload.created
+    if admission is not None:
+        message = f"Quota reserved in ClusterQueue {admission.queue}"
+        conditions = [condition("QuotaReserved", True, "QuotaReserved", message, admission.at)]
+    else:
+        wait = wait_of(standing, wait)
+        conditions = [condition("QuotaReserved", False, wait.reason, wait.message, since)]
+    if placed is not None:
+        conditions.append(
+            condition("Admitted", True, "Admitted", f"Granted to {placed.cluster}", placed.granted_at)
+        )
+        ready_at = standing.report.ready_at if standing.report else 0.0
+        reason, message = (
+            ("Started", "All pods are ready") if ready_at else ("WaitForStart", "Not all pods are ready")
+        )
+        conditions.append(
+            condition("PodsReady", bool(ready_at), reason, message, ready_at or placed.granted_at)
+        )
+    elif admission is not None:
+        message = offer.message if offer else "waiting for a cluster"
+        conditions.append(condition("Admitted", False, "UnsatisfiedAdmissionChecks", message, admission.at))
+    conditions += _eviction_conditions(standing)
+    if placed is not None and (result := placed.result) is not None:
+        message = result.message or f"Job {result.outcome} on {placed.cluster}"
+        conditions.append(condition("Finished", True, result.outcome.title(), message, result.at))
+    return conditions
+
+
+def wait_of(standing: Standing, from_quota: Wait | None) -> Wait:
+    if not is_active(standing.workload, standing.last):
+        return Wait("Stopped", "Deactivated", "it is deactivated; `roadstead activate` queues it again")
+    return from_quota or Wait("Waiting", "PendingEvaluation", "the quota service has not placed it yet")
+
+
+def _eviction_conditions(standing: Standing) -> list[Manifest]:
+    held, last = standing.held, standing.last
+    past = (
+        [each.ending for each in last.history if each.ending.outcome in ("stopped", "rejected")]
+        if last
+        else []
+    )
+    if held is not None and held.eviction is not None:
+        eviction, current = held.eviction, True
+    elif past:
+        eviction = past[-1].eviction or Eviction(past[-1].reason or "Stopped", past[-1].message, past[-1].at)
+        current = standing.admission is None
+    else:
+        return []
+    kinds = {"Evicted": eviction.reason}
+    if eviction.reason == "Preempted":
+        kinds["Preempted"] = eviction.cause or "OnWorker"
+    if current:
+        return [
+            condition(kind, True, reason, eviction.message, eviction.at) for kind, reason in kinds.items()
+        ]
+    assert standing.admission is not None
+    message = f"Previously: {eviction.message}"
+    return [condition(kind, False, "QuotaReserved", message, standing.admission.at) for kind in kinds]
+
+
+def render_workload(
+    standing: Standing, catalog: Catalog, wait: Wait | None, offer: RoundView | None
+) -> Manifest:
+    workload, placed = standing.workload, standing.placed
+    status: Manifest = {"conditions": workload_conditions(standing, wait, offer)}
+    annotations = {TRACE_ANNOTATION: workload.traceparent}
+    if (admission := standing.admission) is not None:
+        attempt = standing.held.attempt if standing.held else placed.number if placed else 0
+        annotations[ATTEMPT_ANNOTATION] = str(attempt)
+        status["admission"] = _admission(admission)
+        if checks := catalog.checks(admission.queue, admission.flavors):
+            status["admissionChecks"] = [
+                _check(standing, name, attempt, catalog, admission.at) for name in checks
+            ]
+    if placed is not None:
+        status["clusterName"] = placed.cluster
+        counts = {each.name: each.count for each in workload.pod_sets}
+        if spare := [
+            {"name": name, "count": counts.get(name, 0) - count} for name, count in placed.needed.items()
+        ]:
+            status["reclaimablePods"] = spare
+    elif offer is not None and offer.offered:
+        status["nominatedClusterNames"] = list(offer.offered)
+    history = standing.last.history if standing.last else ()
+    if evictions := Counter(each.ending.reason for each in history if each.ending.outcome == "stopped"):
+        status["schedulingStats"] = {
+            "evictions": [{"reason": why, "count": n} for why, n in evictions.items()]
+        }
+    owner = {"apiVersion": BY_KIND[workload.kind].api_version, "kind": workload.kind, "name": workload.name}
+    metadata = {
+        "name": workload_name(workload),
+        "namespace": workload.namespace,
+        "uid": workload.uid,
+        "creationTimestamp": timestamp(workload.created),
+        "labels": workload.labels | {f"{kueue.GROUP}/job-uid": workload.uid},
+        "annotations": annotations,
+        "ownerReferences": [owner | {"uid": workload.uid, "controller": True, "blockOwnerDeletion": True}],
+    }
+    spec = _spec(workload, catalog) | {"active": is_active(workload, standing.last)}
+    return {
+        "apiVersion": kueue.API_VERSION,
+        "kind": "Workload",
+        "metadata": metadata,
+        "spec": spec,
+        "status": status,
+    }
+
+
+def _spec(workload: Workload, catalog: Catalog) -> Manifest:
+    spec: Manifest = {"queueName": workload.queue, "podSets": [_pod_set(each) for each in workload.pod_sets]}
+    if isinstance(priority := catalog.priority(*workload.priority_classes), int):
+        spec["priority"] = priority
+    for kind, name in zip(("WorkloadPriorityClass", "PriorityClass"), workload.priority_classes, strict=True):
+        if name:
+            spec.setdefault("priorityClassRef", {"group": BY_KIND[kind].group, "kind": kind, "name": name})
+    if workload.max_run_seconds is not None:
+        spec["maximumExecutionTimeSeconds"] = int(workload.max_run_seconds)
+    return spec
+
+
+def _quantities(amounts: dict[str, int]) -> dict[str, str]:
+    return {resource: format_amount(resource, amount) for resource, amount in amounts.items()}
+
+
+def _pod_set(pod_set: PodSet) -> Manifest:
+    """The template is what admission saw: one container that requests what the whole pod does."""
+    pod = {"containers": [{"name": "pod", "resources": {"requests": _quantities(pod_set.requests)}}]}
+    return {
+        "name": pod_set.name,
+        "count": pod_set.count,
+        "template": {"spec": place_pod(pod, pod_set.placement)},
+    }
+
+
+def _admission(admission: Admission) -> Manifest:
+    assignments = [
+        {
+            "name": each.name,
+            "count": each.count,
+            "flavors": each.flavors,
+            "resourceUsage": _quantities(each.usage),
+        }
+        for each in admission.pod_sets
+    ]
+    return {"clusterQueue": admission.queue, "podSetAssignments": assignments}
+
+
+def _check(standing: Standing, name: str, attempt: int, catalog: Catalog, at: float) -> Manifest:
+    state, message = "Pending", ""
+    said, placed = standing.workload.checks.get(name), standing.placed
+    if catalog.multikueue_config(name) is not None and placed is not None:
+        state, message, at = "Ready", f'The workload got reservation on "{placed.cluster}"', placed.granted_at
+    elif said is not None and said.attempt == attempt:
+        state, message, at = said.state, said.message, said.at
+    return {"name": name, "state": state, "message": message, "lastTransitionTime": timestamp(at)}
+
+
+def job_status(standing: Standing) -> Manifest:
+    """The worker's own, where it has one, but finished only once the attempt is closed."""
+    placed = standing.placed
+    if placed is None:
+        return {
+            "conditions": [condition("Suspended", True, "JobSuspended", "Queued", standing.workload.created)]
+        }
+    status: Manifest = {"startTime": timestamp(placed.granted_at)}
+    status |= standing.report.status if standing.report else {}
+    conditions = [
+        each for each in status.get("conditions", ()) if each.get("type") not in ("Complete", "Failed")
+    ]
+    if (result := placed.result) is not None:
+        kind = "Complete" if result.outcome == "succeeded" else "Failed"
+        told = next((each for each in status.get("conditions", ()) if each.get("type") == kind), None)
+        conditions.append(told or condition(kind, True, result.reason or kind, result.message, result.at))
+        if kind == "Complete":
+            status.setdefault("completionTime", timestamp(result.at))
+    return status | {"conditions": conditions}
+
+
+def render_job(standing: Standing, stored: msgspec.Raw) -> Manifest:
+    workload, placed = standing.workload, standing.placed
+    kind, job = JOB_KINDS[workload.kind], with_labels(stored, workload.labels)
+    job["metadata"] |= {"uid": workload.uid, "creationTimestamp": timestamp(workload.created)}
+    job["spec"] |= kind.suspension(placed is None)
+    return job | {"status": job_status(standing)}

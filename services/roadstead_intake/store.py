@@ -1,0 +1,183 @@
+"""Keeps the view current, and makes every write by compare-and-set against it."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from msgspec.structs import replace
+
+from roadstead.api.objects import ConfigObject
+from roadstead.bus.connection import Bus, UnavailableError, persist
+from roadstead.bus.reader import Reader
+from roadstead.bus.writer import Writer
+from roadstead.protocol.machine import Write
+from roadstead.protocol.records import Record, Workload
+from roadstead.protocol.streams import (
+    ATTEMPTS,
+    CLUSTERS,
+    LEDGER,
+    OBJECTS,
+    REPORTS,
+    WORKLOADS,
+    Stream,
+    object_subject,
+    workload_subject,
+)
+from roadstead.telemetry import Tracer
+from roadstead_intake.plan import Change, Item, Planner
+from roadstead_intake.view import FleetView, Selection, Standing
+
+_SYNC_SECONDS = 10
+_TRIES = 20
+_CONTENDED = "other requests keep changing the same objects"
+
+
+class Changes:
+    """The workloads that have changed since a watcher last looked."""
+
+    def __init__(self) -> None:
+        self.uids: set[str] = set()
+        self.some = asyncio.Event()
+
+    def take(self) -> set[str]:
+        self.some.clear()
+        uids, self.uids = self.uids, set()
+        return uids
+
+
+class _Origin:
+    _last_time = 0.0
+
+    def __init__(self, tracer: Tracer, parent: str) -> None:
+        self.traceparent = partial(tracer.mark, "submit", parent)
+
+    def uid(self) -> str:
+        return str(uuid.uuid4())
+
+    def time(self) -> float:
+        _Origin._last_time = max(time.time(), _Origin._last_time + 1e-6)
+        return _Origin._last_time
+
+
+class Store:
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        self.view = FleetView()
+        self._writer = Writer(bus)
+        self._tracer = Tracer("intake")
+        streams = (OBJECTS, WORKLOADS, LEDGER, ATTEMPTS, REPORTS, CLUSTERS)
+        self._readers = {stream: Reader(bus, stream, self._on_record) for stream in streams}
+        self._watchers: list[Changes] = []
+
+    async def open(self, tasks: asyncio.TaskGroup) -> None:
+        tasks.create_task(self._writer.run())
+        for reader in self._readers.values():
+            tasks.create_task(reader.run())
+        for reader in self._readers.values():
+            await persist(f"catch up on {reader.stream.name}", reader.catch_up)
+
+    def _on_record(self, subject: str, seq: int, record: Record) -> None:
+        changed = self.view.apply(subject, seq, record)
+        for watcher in self._watchers:
+            watcher.uids.update(changed)
+            watcher.some.set()
+
+    @contextmanager
+    def changes(self) -> Iterator[Changes]:
+        self._watchers.append(changes := Changes())
+        try:
+            yield changes
+        finally:
+            self._watchers.remove(changes)
+
+    @property
+    def positions(self) -> dict[str, int]:
+        return {stream.name: reader.position for stream, reader in self._readers.items()}
+
+    async def sync(self, *streams: Stream) -> None:
+        """Afterwards the view has every acknowledged write to these streams, or to all, whoever made it."""
+        try:
+            async with asyncio.timeout(_SYNC_SECONDS):
+                await asyncio.gather(
+                    *(self._readers[stream].catch_up() for stream in streams or self._readers)
+                )
+        except TimeoutError:
+            raise UnavailableError("intake has fallen behind the bus") from None
+
+    async def submit(self, items: list[Item], traceparent: str, *, dry_run: bool) -> list[Change]:
+        """Configuration is stored first, so that the jobs are decided under it."""
+        origin = _Origin(self._tracer, traceparent)
+        done: dict[int, Change] = {}
+        for _ in range(_TRIES):
+            await self.sync(OBJECTS, WORKLOADS)
+            changes = Planner(self.view, origin).plan([item for item in items if item.index not in done])
+            if dry_run:
+                return changes
+            done |= {change.item.index: change for change in changes if change.write is None}
+            writing = [change for change in changes if change.write is not None]
+            writing = [
+                change for change in writing if isinstance(change.item.content, ConfigObject)
+            ] or writing
+            verdicts = await self._writer.store([change.write for change in writing if change.write])
+            done |= {
+                each.item.index: each
+                for each, verdict in zip(writing, verdicts, strict=True)
+                if verdict.stored
+            }
+            if len(done) == len(items):
+                return [done[item.index] for item in items]
+        raise UnavailableError(_CONTENDED)
+
+    async def delete_workloads(self, selection: Selection, *, missing_ok: bool) -> list[Workload]:
+        await self.sync(WORKLOADS)
+        doomed = self.view.select_workloads(selection, missing_ok=missing_ok)
+
+        def writes() -> list[Write]:
+            live = (self.view.workloads.live.get(workload.uid) for workload in doomed)
+            return [self._write(replace(workload, deleted=True)) for workload in live if workload]
+
+        await self._store_all(WORKLOADS, writes)
+        return doomed
+
+    async def delete_objects(self, items: list[ConfigObject]) -> None:
+        def writes() -> list[Write]:
+            subjects = (object_subject(item.kind, item.key) for item in items)
+            stored = ((subject, *self.view.stored_objects[subject]) for subject in subjects)
+            return [
+                Write(OBJECTS, at, replace(old, deleted=True), seq)
+                for at, old, seq in stored
+                if not old.deleted
+            ]
+
+        await self._store_all(OBJECTS, writes)
+
+    async def _store_all(self, stream: Stream, writes: Callable[[], list[Write]]) -> None:
+        for _ in range(_TRIES):
+            if all(verdict.stored for verdict in await self._writer.store(writes())):
+                return
+            await self.sync(stream)
+        raise UnavailableError(_CONTENDED)
+
+    async def edit(self, selection: Selection, edit: Callable[[Standing], Workload]) -> Workload:
+        for _ in range(_TRIES):
+            await self.sync()
+            (workload,) = self.view.select_workloads(selection)
+            edited = edit(self.view.standing(workload))
+            if edited == workload:
+                return workload
+            write = self._write(replace(edited, config_seq=self.view.objects.seq))
+            seq, stored = await self.bus.fetch(WORKLOADS, write.subject)  # The view has no manifests.
+            if seq == write.expect and isinstance(stored, Workload):
+                write = replace(write, record=replace(write.record, manifest=stored.manifest))
+                if (await self._writer.store([write]))[0].stored:
+                    await self.sync(WORKLOADS)
+                    return edited
+        raise UnavailableError(_CONTENDED)
+
+    def _write(self, workload: Workload) -> Write:
+        return Write(
+            WORKLOADS, workload_subject(workload.key), workload, self.view.workloads.seq(workload.key)
+        )

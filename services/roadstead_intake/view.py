@@ -1,0 +1,173 @@
+"""What intake knows of the fleet, rebuilt from the streams."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from roadstead.admission.job import Admission
+from roadstead.api.catalog import Catalog
+from roadstead.api.meta import Metadata
+from roadstead.api.objects import ConfigObject
+from roadstead.api.resources import WORKLOADS, Resource
+from roadstead.api.selectors import LabelSelector
+from roadstead.errors import NotFoundError, quoted
+from roadstead.jobs import JOB_KINDS
+from roadstead.protocol.records import (
+    Attempt,
+    ClusterRecord,
+    LedgerEntry,
+    ObjectRecord,
+    Record,
+    Report,
+    Reservation,
+    Workload,
+    run_key,
+    workload_key,
+)
+from roadstead.protocol.streams import cluster_of, parse_run_subject
+from roadstead.protocol.views import LedgerView, ObjectView, WorkloadView
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Selection:
+    resource: Resource
+    namespace: str = ""
+    """Empty for all."""
+    names: tuple[str, ...] = ()
+    selector: LabelSelector | None = None
+
+    @property
+    def is_of_jobs(self) -> bool:
+        return self.resource is WORKLOADS or self.resource.kind in JOB_KINDS
+
+    def admits(self, namespace: str, labels: dict[str, str]) -> bool:
+        in_namespace = not self.resource.namespaced or self.namespace in ("", namespace)
+        return in_namespace and (self.selector is None or self.selector.matches(labels))
+
+    def admits_workload(self, workload: Workload) -> bool:
+        return (
+            self.resource.kind in (WORKLOADS.kind, workload.kind)
+            and (not self.names or workload.name in self.names or workload_name(workload) in self.names)
+            and self.admits(workload.namespace, workload.labels)
+        )
+
+    def pick(self, candidates: list[tuple[Metadata, T]], *, missing_ok: bool) -> list[T]:
+        chosen = [
+            (metadata.name, item)
+            for metadata, item in candidates
+            if self.admits(metadata.namespace, metadata.labels)
+            and (not self.names or metadata.name in self.names)
+        ]
+        found = {name for name, _ in chosen}
+        for name in self.names:
+            if name not in found and not missing_ok:
+                raise self.not_found(name)
+        return [item for _, item in chosen]
+
+    def not_found(self, name: str) -> NotFoundError:
+        where = f" in namespace {self.namespace}" if self.resource.namespaced and self.namespace else ""
+        return NotFoundError(f"{self.resource.qualified} {quoted(name)} not found{where}")
+
+
+@dataclass(slots=True)
+class Standing:
+    """One workload's records, put together. They come from streams that have no common order."""
+
+    workload: Workload
+    last: Attempt | None
+    held: Reservation | None
+    """Unless its attempt has been closed."""
+    placed: Attempt | None
+    """The attempt that has a cluster now, or that finished the job."""
+    report: Report | None
+
+    @property
+    def admission(self) -> Admission | None:
+        return self.placed.admission if self.placed else self.held.admission if self.held else None
+
+
+def workload_name(workload: Workload) -> str:
+    return f"{workload.kind.lower()}-{workload.name}-{workload.uid[:5]}"
+
+
+class FleetView:
+    def __init__(self) -> None:
+        self.objects = ObjectView()
+        self.stored_objects: dict[str, tuple[ObjectRecord, int]] = {}
+        """By subject, deleted ones too."""
+        self.workloads = WorkloadView()
+        self.clusters: dict[str, ClusterRecord] = {}
+        self._ledger = LedgerView()
+        self._attempts: dict[str, Attempt] = {}
+        self._reports: dict[str, dict[tuple[str, str], Report]] = {}
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.objects.catalog
+
+    def apply(self, subject: str, seq: int, record: Record) -> Iterable[str]:
+        """Returns the UIDs of the workloads that changed."""
+        if isinstance(record, Report):
+            cluster, key = parse_run_subject(subject)
+            uid = key.partition(".")[0]
+            self._reports.setdefault(uid, {})[cluster, key] = replace(record, job=None, admission=None)
+            return (uid,)
+        if isinstance(record, Attempt):
+            self._attempts[record.uid] = record
+            for past in record.earlier[-1:]:
+                self._reports.get(record.uid, {}).pop((past.cluster, run_key(record.uid, past.number)), None)
+            return (record.uid,)
+        if isinstance(record, Workload):
+            return self.workloads.apply(seq, record)
+        if isinstance(record, LedgerEntry):
+            return self._ledger.apply(record)
+        if isinstance(record, ObjectRecord):
+            self.stored_objects[subject] = (record, seq)
+            self.objects.apply(seq, record)
+        elif isinstance(record, ClusterRecord):
+            self.clusters[cluster_of(subject)] = record
+        return ()
+
+    def standing(self, workload: Workload) -> Standing:
+        uid = workload.uid
+        last, held = self._attempts.get(uid), self._ledger.reservations.get(uid)
+        if held and last and (last.number > held.attempt or (last.number == held.attempt and last.ending)):
+            held = None
+        placed = last if last and (last.ending is None or last.result) else None
+        if placed and held and held.attempt > placed.number:
+            placed = None
+        report = (
+            self._reports.get(uid, {}).get((placed.cluster, run_key(uid, placed.number))) if placed else None
+        )
+        return Standing(workload, last, held, placed, report)
+
+    def select_workloads(self, selection: Selection, *, missing_ok: bool = False) -> list[Workload]:
+        if not selection.names:
+            found = filter(selection.admits_workload, self.workloads.live.values())
+            return sorted(found, key=lambda workload: (workload.namespace, workload.name))
+        named = {name: self._named(selection, name) for name in selection.names}
+        for name, workload in named.items():
+            if workload is None and not missing_ok:
+                raise selection.not_found(name)
+        return list({workload.uid: workload for workload in named.values() if workload}.values())
+
+    def select_objects(self, selection: Selection, *, missing_ok: bool = False) -> list[ConfigObject]:
+        items = self.catalog.every(selection.resource.kind)
+        return selection.pick([(item.metadata, item) for item in items], missing_ok=missing_ok)
+
+    def _named(self, selection: Selection, name: str) -> Workload | None:
+        """A workload answers to its own name, and to its job's."""
+        for kind in JOB_KINDS:
+            for job_name in (name, name.removeprefix(f"{kind.lower()}-")[:-6]):
+                workload = self.workloads.named(workload_key(selection.namespace, kind, job_name))
+                if (
+                    workload
+                    and name in (workload.name, workload_name(workload))
+                    and selection.admits_workload(workload)
+                ):
+                    return workload
+        return None

@@ -1,0 +1,171 @@
+"""Follows a selection over time: as a stream of events, or until a condition holds."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+
+from roadstead.api.documents import Manifest
+from roadstead.errors import InvalidError, NotFoundError, quoted
+from roadstead_intake.reads import Reads
+from roadstead_intake.render import job_status, workload_conditions
+from roadstead_intake.store import Changes, Store
+from roadstead_intake.view import Selection, workload_name
+
+_GATHER_SECONDS = 0.02
+_POLL_SECONDS = 0.25
+_KEEP_ALIVE_SECONDS = 10.0
+_JOB_CONDITIONS = (
+    "quotareserved",
+    "admitted",
+    "podsready",
+    "evicted",
+    "preempted",
+    "finished",
+    "complete",
+    "failed",
+    "suspended",
+)
+
+
+async def _next_changes(changes: Changes, timeout: float) -> set[str]:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await changes.some.wait()
+            await asyncio.sleep(_GATHER_SECONDS)
+    return changes.take()
+
+
+async def events(store: Store, selection: Selection) -> AsyncIterator[bytes]:
+    """Lines of JSON as Kubernetes' watch gives them, with blank lines to keep the connection alive.
+
+    A slow reader is sent only the latest state of each object.
+    """
+    shown: dict[str, bytes] = {}
+    with store.changes() as changes:
+        uids = set(store.view.workloads.live)
+        while True:
+            reads = Reads(store)
+            if selection.is_of_jobs:
+                live = (store.view.workloads.live.get(uid) for uid in uids)
+                chosen = sorted(
+                    (w for w in live if w and selection.admits_workload(w)), key=lambda w: w.created
+                )
+                async for page in reads.pages(selection, chosen):
+                    yield _differences(shown, {item["metadata"]["uid"]: item for item in page}, set())
+                yield _differences(shown, {}, uids - {workload.uid for workload in chosen})
+                uids = await _next_changes(changes, _KEEP_ALIVE_SECONDS)
+            else:
+                items = {_title(item): item for item in await reads.objects(selection, missing_ok=True)}
+                yield _differences(shown, items, shown.keys() - items.keys())
+                changes.take()
+                await asyncio.sleep(4 * _POLL_SECONDS)
+
+
+def _differences(shown: dict[str, bytes], items: dict[str, Manifest], gone: set[str]) -> bytes:
+    lines = [(b"DELETED", shown.pop(key)) for key in gone if key in shown]
+    for key, item in items.items():
+        if (data := msgspec.json.encode(item)) != shown.get(key):
+            lines.append((b"MODIFIED" if key in shown else b"ADDED", data))
+            shown[key] = data
+    return b"".join(b'{"type":"%s","object":%s}\n' % line for line in lines) or b"\n"
+
+
+def _title(item: Manifest) -> str:
+    return f"{item['metadata'].get('namespace', '')}/{item['metadata']['name']}"
+
+
+@dataclass(frozen=True)
+class Goal:
+    condition: str
+    """In lower case. Empty to wait for deletion."""
+    status: str = "true"
+
+    @classmethod
+    def parse(cls, text: str, selection: Selection) -> "Goal":
+        match = re.fullmatch(r"delete|condition=(\w+)(?:=(true|false))?", text.lower())
+        if match is None:
+            raise InvalidError("for", f"{quoted(text)} is neither `delete` nor `condition=NAME[=True|False]`")
+        if match[1] and match[1] not in (known := _JOB_CONDITIONS if selection.is_of_jobs else ("active",)):
+            raise InvalidError(
+                "for", f"{selection.resource.plural} have only the conditions {', '.join(known)}"
+            )
+        return cls(match[1] or "", match[2] or "true")
+
+    def judge(self, conditions: list[Manifest] | None) -> bool | str:
+        """True if it is met, False if not yet, or else why it never will be. None is a deleted object."""
+        if conditions is None:
+            return not self.condition or "it was deleted"
+        statuses = {each["type"].lower(): each["status"].lower() for each in conditions}
+        if self.condition and statuses.get(self.condition, "false") == self.status:
+            return True
+        finished = next((each for each in conditions if each["type"] == "Finished"), None)
+        return f"it has finished: {finished['message']}" if finished and self.condition else False
+
+
+@dataclass
+class Verdicts:
+    names: dict[str, str]
+    waiting: set[str]
+    met: list[str] = field(default_factory=list)
+    unmet: dict[str, str] = field(default_factory=dict)
+
+    def note(self, key: str, verdict: bool | str) -> None:
+        if verdict:
+            self.waiting.discard(key)
+            if verdict is True:
+                self.met.append(self.names[key])
+            else:
+                self.unmet[self.names[key]] = verdict
+
+
+async def wait_for(store: Store, selection: Selection, goal: Goal, timeout: float) -> Manifest:
+    """As with kubectl, the objects to wait for are those that match when the wait begins."""
+    deadline = asyncio.get_running_loop().time() + timeout
+    view, missing_ok = store.view, not goal.condition
+    if selection.is_of_jobs:
+        as_job = selection.resource.kind != "Workload"
+        found = view.select_workloads(selection, missing_ok=missing_ok)
+        names = {each.uid: each.name if as_job else workload_name(each) for each in found}
+    else:
+        names = {
+            _title(item): item["metadata"]["name"]
+            for item in await Reads(store).objects(selection, missing_ok=missing_ok)
+        }
+    if not names and not missing_ok:
+        raise NotFoundError("no matching resources found")
+    verdicts = Verdicts(names, set(names))
+    with store.changes() as changes:
+        changed = set(names)
+        while True:
+            for key, conditions in (await _conditions(store, selection, changed & verdicts.waiting)).items():
+                verdicts.note(key, goal.judge(conditions))
+            remaining = deadline - asyncio.get_running_loop().time()
+            if not verdicts.waiting or remaining <= 0:
+                break
+            if selection.is_of_jobs:
+                changed = await _next_changes(changes, remaining)
+            else:
+                await asyncio.sleep(min(remaining, _POLL_SECONDS))
+    return {
+        "met": sorted(verdicts.met),
+        "unmet": verdicts.unmet,
+        "timedOut": sorted(names[key] for key in verdicts.waiting),
+    }
+
+
+async def _conditions(store: Store, selection: Selection, keys: set[str]) -> dict[str, list[Manifest] | None]:
+    conditions: dict[str, list[Manifest] | None] = dict.fromkeys(keys)
+    if not selection.is_of_jobs:
+        for item in await Reads(store).objects(selection, missing_ok=True):
+            if _title(item) in keys:
+                conditions[_title(item)] = item.get("status", {}).get("conditions", [])
+        return conditions
+    for uid in keys:
+        if (workload := store.view.workloads.live.get(uid)) is not None:
+            standing = store.view.standing(workload)
+            conditions[uid] = job_status(standing)["conditions"] + workload_conditions(standing)
+    return conditions
