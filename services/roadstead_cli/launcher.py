@@ -14,6 +14,8 @@ from roadstead.client import default_data_dir
 from roadstead.errors import RoadsteadError
 from roadstead_cli.files import read_source
 
+_SHUTDOWN_SECONDS = 8
+
 
 def intake(args: Namespace) -> None:
     from roadstead_intake.service import serve
@@ -78,7 +80,19 @@ def _run(args: Namespace, service: Coroutine[Any, Any, None]) -> None:
 async def _until_signalled(service: Coroutine[Any, Any, None]) -> None:
     task = asyncio.current_task()
     assert task is not None
+
+    def stop() -> None:
+        signal.alarm(_SHUTDOWN_SECONDS)  # A service may be killed at any moment, so it need not linger.
+        task.cancel()
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    with suppress(asyncio.CancelledError):
-        await service
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    try:
+        with suppress(asyncio.CancelledError):
+            await service
+    finally:
+        signal.alarm(_SHUTDOWN_SECONDS)
+        while leftovers := asyncio.all_tasks() - {task}:  # nats-py's reconnection can miss a cancellation.
+            for leftover in leftovers:
+                leftover.cancel()
+            await asyncio.wait(leftovers, timeout=0.1)

@@ -9,7 +9,7 @@ from roadstead.api.meta import SIMULATED_SECONDS_ANNOTATION
 from roadstead.protocol.messages import LogPiece
 from roadstead_agent.executor import Observation, Observer, Spawn
 
-_SUCCEEDED = Observation("succeeded", ready=True)
+_PREFIX = "simulated:"
 
 
 class SimulatedExecutor:
@@ -21,20 +21,27 @@ class SimulatedExecutor:
 
     async def create(self, key: str, manifest: Manifest) -> str:
         seconds = float(manifest["metadata"].get("annotations", {}).get(SIMULATED_SECONDS_ANNOTATION, 0))
-        # The UID is in the report, so the time of the end survives a restart with no other state.
-        return f"simulated-until:{time.time() + seconds!r}"
+        pods = manifest["spec"].get("completions") or manifest["spec"].get("parallelism") or 1
+        # The UID is in the report, so what it says survives a restart with no other state.
+        return f"{_PREFIX}{pods}:{time.time() + seconds!r}"
 
     async def start(self, key: str, object_uid: str) -> None:
-        remaining = float(object_uid.partition(":")[2] or 0) - time.time()
+        if not object_uid.startswith(_PREFIX):
+            self._observer.observed(
+                key, Observation("stopped", "StateLost", "Another executor started the job.")
+            )
+            return
+        pods, ends_at = object_uid.removeprefix(_PREFIX).split(":")
+        remaining = float(ends_at) - time.time()
         if remaining <= 0:
-            self._finish(key)
+            self._finish(key, int(pods))
         else:
             self._observer.observed(key, Observation(ready=True))
-            self._timers[key] = asyncio.get_running_loop().call_later(remaining, self._finish, key)
+            self._timers[key] = asyncio.get_running_loop().call_later(remaining, self._finish, key, int(pods))
 
-    def _finish(self, key: str) -> None:
+    def _finish(self, key: str, pods: int) -> None:
         self._timers.pop(key, None)
-        self._observer.observed(key, _SUCCEEDED)
+        self._observer.observed(key, Observation("succeeded", ready=True, status={"succeeded": pods}))
 
     async def stop(self, key: str) -> Observation:
         if (timer := self._timers.pop(key, None)) is not None:

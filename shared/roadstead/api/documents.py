@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from roadstead.api.yaml_reader import MAX_DEPTH, field_path, read_yaml
+from roadstead.api.yaml_reader import MAX_DEPTH, TOO_DEEP, field_path, read_yaml
 from roadstead.errors import InvalidError, RoadsteadError, quoted
 
 MAX_BODY_BYTES = 8 * 2**20
@@ -120,7 +120,7 @@ def _read_json(text: str, position: int) -> Iterator[Any]:
         try:
             value, position = decoder.raw_decode(text, position)
         except RecursionError:
-            raise InvalidError("", f"nested more than {MAX_DEPTH} levels deep") from None
+            raise InvalidError("", TOO_DEEP) from None
         except json.JSONDecodeError:
             raise
         except ValueError:
@@ -135,7 +135,7 @@ def _check_json(value: Any, path: list[str | int]) -> None:
         raise InvalidError(field_path([*path, *value]), "duplicate key")
     if isinstance(value, dict | list):
         if len(path) >= MAX_DEPTH:
-            raise InvalidError(field_path(path), f"nested more than {MAX_DEPTH} levels deep")
+            raise InvalidError(field_path(path), TOO_DEEP)
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(key, str) and not key.isascii():
                 _check_json(key, path)

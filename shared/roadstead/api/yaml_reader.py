@@ -16,6 +16,7 @@ import yaml
 from roadstead.errors import InvalidError, quoted
 
 MAX_DEPTH = 100
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 MAX_ALIAS_BYTES = 8 * 2**20
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -104,7 +105,7 @@ class _Builder:
         if depth > self._deepest:
             self._deepest = depth
             if depth > MAX_DEPTH:
-                raise self._error(event, f"nested more than {MAX_DEPTH} levels deep")
+                raise self._error(event, TOO_DEEP)
 
     def _sequence(self) -> list[Any]:
         items: list[Any] = []
@@ -167,6 +168,8 @@ def read_yaml(text: str) -> Iterator[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
+        if "nesting depth" in (error.problem or ""):  # The scanner looks ahead, and can get there first.
+            raise InvalidError("", f"{TOO_DEEP}{where}") from None
         raise InvalidError("", f"not valid YAML or JSON: {error.problem}{where}") from None
     except yaml.YAMLError as error:
         raise InvalidError("", f"not valid YAML or JSON: {' '.join(str(error).split())}") from None

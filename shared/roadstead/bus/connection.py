@@ -4,7 +4,7 @@ import asyncio
 import base64
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -50,10 +50,18 @@ def decode_record(stream: Stream, subject: str, seq: int, data: bytes) -> Record
         return None
 
 
+def _honour_cancellation() -> None:
+    """nats-py swallows some cancellations, and so does the `asyncio.wait_for` that it uses, before 3.12."""
+    task = asyncio.current_task()
+    if task is not None and task.cancelling():
+        raise asyncio.CancelledError
+
+
 async def persist(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
     """Keep trying for as long as the bus is unavailable."""
     told = ""
     while True:
+        _honour_cancellation()
         try:
             return await attempt()
         except UnavailableError as error:
@@ -83,6 +91,17 @@ class Bus:
             raise UnavailableError("it is not running") from None
         except nats.errors.Error as error:
             raise UnavailableError(f"it did not answer ({error})") from None
+        finally:
+            _honour_cancellation()
+
+    async def publish(
+        self, subject: str, data: bytes = b"", reply: str = "", headers: dict[str, str] | None = None
+    ) -> None:
+        """Sent once or not at all. Nothing is buffered during an outage, so nothing arrives long after."""
+        if self.client.is_connected:
+            with suppress(nats.errors.ConnectionClosedError):
+                await self.client.publish(subject, data, reply, headers)
+            _honour_cancellation()
 
     async def api(self, operation: str, body: object = None) -> dict[str, Any]:
         try:
@@ -181,4 +200,5 @@ async def connect(urls: str, name: str) -> AsyncIterator[Bus]:
             raise RoadsteadError(f"nats-server {found} is too old; Roadstead needs 2.9.10 or later")
         yield bus
     finally:
-        await bus.client.close()
+        with suppress(OSError):  # It flushes, and the server may have gone first.
+            await bus.client.close()

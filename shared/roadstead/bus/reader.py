@@ -136,7 +136,7 @@ class Reader:
     async def _on_control(self, message: Msg) -> None:
         headers = message.headers or {}
         if reply := message.reply or headers.get("Nats-Consumer-Stalled"):
-            await self._bus.client.publish(reply)
+            await self._bus.publish(reply)
         if headers.get("Status") != "100" or int(headers.get("Nats-Last-Consumer", 0)) > self._delivered:
             self._broken.set()
 

@@ -85,7 +85,7 @@ class Shell:
         async def reply(message: Msg, question: Q) -> None:
             with suppress(nats.errors.Error, TimeoutError):  # The asker times out, and may ask again.
                 async with asyncio.timeout(30):
-                    await self._bus.client.publish(message.reply, msgspec.json.encode(await answer(question)))
+                    await self._bus.publish(message.reply, msgspec.json.encode(await answer(question)))
 
         async def receive(message: Msg) -> None:
             if message.reply and (question := _decode(message, topic.question)) is not None:
@@ -128,9 +128,7 @@ class Shell:
 
     async def _perform(self, effect: Effect) -> None:
         if isinstance(effect, Send):
-            if self._bus.client.is_connected:  # Soft state is sent afresh after an outage, not late.
-                with suppress(nats.errors.Error):
-                    await self._bus.client.publish(effect.subject, msgspec.json.encode(effect.message))
+            await self._bus.publish(effect.subject, msgspec.json.encode(effect.message))
         elif isinstance(effect, Fetch):
             self._tasks.create_task(self._fetch(effect))
         elif isinstance(effect, Trim):

@@ -15,7 +15,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
-import nats.errors
 from nats.aio.msg import Msg
 
 from roadstead.bus.connection import RETRY_SECONDS, Bus, UnavailableError, decode_record, persist
@@ -131,8 +130,7 @@ class Writer:
         pending.sends += 1
         pending.resend_at = time.monotonic() + _TIMEOUT_SECONDS
         self._in_flight[reply] = pending
-        with suppress(nats.errors.OutboundBufferLimitError, nats.errors.ConnectionClosedError):
-            await self._bus.client.publish(write.subject, pending.data, reply, headers)
+        await self._bus.publish(write.subject, pending.data, reply, headers)
 
     async def _on_ack(self, message: Msg) -> None:
         if (pending := self._in_flight.get(message.subject)) is None:
