@@ -1,0 +1,21 @@
+# All that an agent needs on its worker. Bind it to the agent's user or service account.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: roadstead-agent
+rules:
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [create, get, list, watch, patch, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch] # and create, with --create-namespaces
+- apiGroups: [kueue.x-k8s.io]
+  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors]
+  verbs: [list, watch]

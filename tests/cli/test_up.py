@@ -1,0 +1,145 @@
+"""`up`, and the README's first minute."""
+
+import re
+import shlex
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+import yaml
+
+from roadstead_cli.local_fleet import free_port
+from roadstead_cli.nats_server import find_nats_server
+from tests.support.fleet import Api, kill_pods
+from tests.support.manifests import (
+    EXAMPLES,
+    ROOT,
+    as_yaml,
+    cluster_queue,
+    condition,
+    example,
+    holds,
+    job,
+    queues,
+)
+from tests.support.processes import ROADSTEAD, Process, clean_env, is_running, run, until
+
+
+class Up:
+    def __init__(self, home):
+        self.env = clean_env(XDG_DATA_HOME=home, ROADSTEAD_NATS_SERVER=find_nats_server())
+        self.data = home / "roadstead"
+        self.process = None
+
+    async def start(self, *flags):
+        self.process = Process(
+            [*ROADSTEAD, "up", *flags], self.data.parent / f"up-{free_port()}.log", self.env
+        )
+        await until(lambda: "Roadstead is up" in self.process.output or not self.process.alive)
+        assert self.process.alive, self.process.output
+        return Api(self.data / "context.yaml", **yaml.safe_load((self.data / "context.yaml").read_text()))
+
+    def family(self):
+        parent = psutil.Process(self.process.popen.pid)
+        return [parent, *parent.children(recursive=True)]
+
+    def kill_everything(self):
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.popen.wait()
+
+
+@pytest.fixture
+def up(tmp_path):
+    launcher = Up(tmp_path)
+    yield launcher
+    if launcher.process and launcher.process.alive:
+        launcher.kill_everything()
+    kill_pods(launcher.data)
+
+
+async def test_the_readme_takes_a_newcomer_to_a_running_job(up):
+    block = re.search(r"```sh\n(roadstead up.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    first, *rest = (
+        shlex.split(line, comments=True) for line in block.splitlines() if line.startswith("roadstead")
+    )
+    api = await up.start(*first[2:])
+    assert [(each["metadata"]["name"], holds(each, "Active")) for each in await api.list("clusters")] == [
+        ("worker-cluster-1", True),
+        ("worker-cluster-2", True),
+    ]
+    outputs = [(await run(*ROADSTEAD, *words[1:], env=up.env, cwd=ROOT)).stdout for words in rest]
+
+    assert "hello from pod 1" in "".join(outputs) and "Succeeded" in "".join(outputs)
+    assert "images are ignored, and nothing is isolated" in up.process.output
+    assert (up.data / "context.yaml").stat().st_mode & 0o077 == 0
+    family = up.family()
+    listeners = [
+        each.laddr.ip for process in family for each in process.net_connections() if each.status == "LISTEN"
+    ]
+    assert listeners == ["127.0.0.1"] * 2
+    up.process.popen.send_signal(signal.SIGINT)
+    assert up.process.popen.wait(60) == 0
+    assert not any(is_running(process.pid) for process in family)
+
+
+async def test_default_flavor_is_supplied_on_both_sides(up):
+    port, worker = free_port(), f"worker-cluster-1={EXAMPLES / 'multikueue/worker.yaml'}"
+    api = await up.start("--data", up.data, "--port", port, "--worker", worker, "--executor", "simulated")
+    await api.cli("apply", "-f", EXAMPLES / "multikueue/manager.yaml", "-f", EXAMPLES / "multikueue/job.yaml")
+    assert (await api.wait("five-pods"))["status"]["clusterName"] == "worker-cluster-1"
+    assert api.server == f"http://127.0.0.1:{port}"
+    assert (await api.list("clusters"))[0]["spec"]["queues"] == [
+        example("multikueue/worker.yaml")[0]["metadata"]["name"]
+    ]
+
+
+async def test_it_resumes_after_sigkill_of_everything(up, ledger, tmp_path):
+    (tmp_path / "worker.yaml").write_text(as_yaml(cluster_queue(cpu=1)))
+    api = await up.start("--worker", f"only={tmp_path / 'worker.yaml'}")
+    await api.apply(
+        *queues(), ledger.job("before"), ledger.gated_job("during", backoffLimit=0), ledger.job("after")
+    )
+    await until(lambda: ledger.running() == {"during"})
+
+    up.kill_everything()
+    resumed = await up.start()
+    ledger.open("during")
+    await resumed.wait()
+
+    assert (resumed.server, resumed.token) == (api.server, api.token)
+    assert {condition(each, "Finished")["reason"] for each in await resumed.list("workloads")} == {
+        "Succeeded"
+    }
+    assert [entry.name for entry in ledger.entries("start")] == ["before", "during", "during", "after"]
+    assert {entry.cluster for entry in ledger.entries()} == {"only"}
+
+
+async def test_a_service_that_dies_is_restarted_and_none_outlives_up(up):
+    api = await up.start("--executor", "simulated")
+    second = await run(*ROADSTEAD, "up", env=up.env, check=False)
+    assert second.returncode == 1 and "another `roadstead up` is running" in second.stderr
+
+    next(process for process in up.family() if "dispatch" in process.cmdline()).kill()
+    await api.cli("apply", "-f", "-", stdin=as_yaml(*queues(), job("a")))
+    await api.wait("a")
+
+    family = up.family()
+    up.process.kill()
+    await until(lambda: not any(is_running(process.pid) for process in family))
+
+
+@pytest.mark.parametrize(
+    ("flag", "said"),
+    [
+        ("--worker=Bad Name", "--worker: 'Bad Name' is not a valid name"),
+        ("--worker=a=missing.yaml", "missing.yaml: No such file"),
+        (f"--worker=a={EXAMPLES / 'quickstart/job.yaml'}", "job.yaml, document 1 (Job 'hello'): kind: "),
+    ],
+    ids=["name", "file", "content"],
+)
+async def test_bad_workers_are_refused_before_anything_starts(up, flag, said):
+    done = await run(*ROADSTEAD, "up", flag, env=up.env, check=False)
+    assert done.returncode == 1 and said in done.stderr and not up.data.exists()

@@ -1,0 +1,27 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.fleet import Fleet  # noqa: E402
+from tests.support.job_ledger import JobLedger  # noqa: E402
+from tests.support.nats import start_nats  # noqa: E402
+
+
+@pytest.fixture
+def nats(tmp_path):
+    server = start_nats(tmp_path)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def fleet(tmp_path, nats):
+    """Intake, quota and dispatch. Add agents, and then await `ready`."""
+    services = Fleet(tmp_path, nats)
+    yield services
+    services.close()
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return JobLedger(tmp_path)

@@ -1,0 +1,110 @@
+"""A Job's fields, honoured by local processes."""
+
+import pytest
+
+from tests.support.manifests import condition, job, queues
+from tests.support.processes import is_running, until
+
+
+@pytest.fixture
+async def run_job(fleet):
+    fleet.add_agent("worker")
+    await fleet.ready(*queues(cpu=100))
+
+    async def run(manifest):
+        """Its Finished condition and its lines of output."""
+        name = manifest["metadata"]["name"]
+        await fleet.apply(manifest)
+        finished = condition(await fleet.wait(name), "Finished")
+        return finished, (
+            await fleet.cli("logs", f"job/{name}", "--prefix=false", check=False)
+        ).stdout.splitlines()
+
+    return run
+
+
+async def test_parallelism_completions_and_indexes(run_job, ledger, tmp_path):
+    together = (
+        f"echo $JOB_COMPLETION_INDEX; until [ $(grep -c start {tmp_path}/ledger) -ge 3 ]; do sleep 0.02; done"
+    )
+    finished, lines = await run_job(
+        ledger.job("wide", together, parallelism=3, completions=7, completionMode="Indexed")
+    )
+    assert finished["reason"] == "Succeeded"
+    assert sorted(lines) == list("0123456")
+    assert ledger.peak() == 3
+
+    _, lines = await run_job(job("work-queue", "echo ${JOB_COMPLETION_INDEX-none}", parallelism=2))
+    assert lines == ["none", "none"]
+
+
+async def test_a_failed_index_is_run_again_until_the_backoff_limit(run_job, tmp_path):
+    fail_once = (
+        f"echo $JOB_COMPLETION_INDEX; [ $JOB_COMPLETION_INDEX = 0 ] || ! mkdir {tmp_path}/once 2>/dev/null"
+    )
+    finished, lines = await run_job(
+        job("flaky", fail_once, completions=2, completionMode="Indexed", backoffLimit=1)
+    )
+    assert (finished["reason"], lines) == ("Succeeded", ["0", "1", "1"])
+
+    finished, lines = await run_job(job("broken", "echo try; kill -9 $$", backoffLimit=2))
+    assert (finished["reason"], lines) == ("Failed", ["try"] * 3)
+    assert "killed by signal 9" in finished["message"]
+
+
+async def test_the_deadline_ends_even_a_pod_that_ignores_sigterm(run_job):
+    stubborn = job(
+        "slow",
+        "trap '' TERM; echo $$; sleep 600",
+        activeDeadlineSeconds=1,
+        pod={"terminationGracePeriodSeconds": 1},
+    )
+    finished, (pid,) = await run_job(stubborn)
+    assert finished["reason"] == "Failed" and "deadline" in finished["message"]
+    assert not is_running(int(pid))
+
+
+async def test_env_and_arguments_stay_text_and_the_agents_secrets_stay_its_own(run_job):
+    hostile = 'a b\'; $(touch x) `id` "*"'
+    env = [
+        {"name": "PLAIN", "value": hostile},
+        {"name": "JOINED", "value": "<$(PLAIN)> $$(PLAIN)"},
+        {"name": "WHERE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
+    ]
+    _, lines = await run_job(job("env", container={"command": ["env"], "env": env}))
+    assert {
+        f"PLAIN={hostile}",
+        f"JOINED=<{hostile}> $(PLAIN)",
+        "WHERE=default",
+        "ROADSTEAD_CLUSTER=worker",
+    } <= set(lines)
+    assert not [line for line in lines if "nats://" in line]
+
+    _, lines = await run_job(
+        job("args", container={"command": ["printf", "%s\n"], "args": ["$(PLAIN)", "-x"], "env": env})
+    )
+    assert lines == [hostile, "-x"]
+
+
+async def test_init_containers_come_first_and_sidecars_end_with_the_pod(run_job):
+    init = [
+        {"name": "prepare", "command": ["sh", "-c", "echo ready > input"]},
+        {"name": "side", "restartPolicy": "Always", "command": ["sh", "-c", "echo $$ > pid; exec sleep 600"]},
+    ]
+    script = "until [ -s pid ]; do sleep 0.02; done; cat input pid"
+    finished, (said, sidecar) = await run_job(job("staged", script, pod={"initContainers": init}))
+    assert (finished["reason"], said) == ("Succeeded", "ready")
+    await until(lambda: not is_running(int(sidecar)))
+
+
+async def test_it_says_plainly_what_it_cannot_do(run_job, fleet):
+    assert "ignores each job's image and isolates nothing" in fleet.processes["worker"].output
+    finished, _ = await run_job(job("image-only", container={"command": None}))
+    assert (
+        finished["reason"] == "Failed"
+        and "ignores the image, so container main needs a command" in finished["message"]
+    )
+    finished, _ = await run_job(job("policy", podFailurePolicy={"rules": []}))
+    assert "does not implement spec.podFailurePolicy" in finished["message"]
+    finished, lines = await run_job(job("typo", container={"command": ["no-such-program"]}, backoffLimit=0))
+    assert "code 127" in finished["message"] and "cannot run 'no-such-program'" in lines[0]

@@ -1,0 +1,180 @@
+"""A real etcd, kube-apiserver and Job controller on loopback."""
+
+import json
+import secrets
+import ssl
+from contextlib import suppress
+
+import aiohttp
+
+from roadstead_cli.local_fleet import free_port
+from tests.support.manifests import ROOT, as_yaml
+from tests.support.processes import Process, run, until
+from tests.support.tools import kubernetes_bin
+
+_KUEUE_KINDS = {"ClusterQueue": "Cluster", "ResourceFlavor": "Cluster", "LocalQueue": "Namespaced"}
+
+
+class ControlPlane:
+    def __init__(self, directory):
+        directory.mkdir()
+        self.directory = directory
+        self.processes = {}
+        self._tokens = {"admin": secrets.token_hex(8), "agent": secrets.token_hex(8)}
+        self._port = free_port()
+        self.server = f"https://127.0.0.1:{self._port}"
+
+    def spawn(self, program, *flags, env=None):
+        path = program if "/" in str(program) else self.bin / program
+        name = str(program).rpartition("/")[2]
+        self.processes[name] = Process([path, *flags], self.directory / f"{name}.log", env, self.directory)
+
+    async def start(self, kueue_version="v1beta1"):
+        self.bin = await kubernetes_bin()
+        subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
+        files = ("-keyout", "key.pem", "-out", "cert.pem")
+        await run(
+            "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files, cwd=self.directory
+        )
+        self._ssl = ssl.create_default_context(cafile=self.directory / "cert.pem")
+        tokens = f"{self._tokens['admin']},admin,admin,system:masters\n{self._tokens['agent']},agent,agent\n"
+        (self.directory / "tokens.csv").write_text(tokens)
+        self._start_servers()
+        await self.until_ready()
+        self.spawn(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig('admin')}",
+            "--controllers=job,garbagecollector,ttl-after-finished",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
+        await self.kubectl("apply", "-f", ROOT / "deploy" / "agent-rbac.yaml")
+        await self.kubectl(
+            "create", "clusterrolebinding", "agent", "--clusterrole=roadstead-agent", "--user=agent"
+        )
+        if kueue_version:
+            await self.apply(*(_crd(kind, scope, kueue_version) for kind, scope in _KUEUE_KINDS.items()))
+            await self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+    def _start_servers(self):
+        client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self.spawn(
+            "etcd",
+            "--data-dir=etcd",
+            f"--listen-client-urls={client}",
+            f"--advertise-client-urls={client}",
+            f"--listen-peer-urls={peer}",
+        )
+        self.spawn(
+            "kube-apiserver",
+            f"--etcd-servers={client}",
+            f"--secure-port={self._port}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=192.0.2.128/25",
+            "--tls-cert-file=cert.pem",
+            "--tls-private-key-file=key.pem",
+            "--service-account-key-file=cert.pem",
+            "--service-account-signing-key-file=key.pem",
+            "--service-account-issuer=test",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--disable-admission-plugins=ServiceAccount",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--feature-gates=WatchList=false",  # etcd 3.4 cannot serve it.
+        )
+
+    async def until_ready(self):
+        async def ready():
+            with suppress(aiohttp.ClientError):
+                return await self.get("/readyz") and await self.get("/api/v1/namespaces/default")
+
+        await until(ready, timeout=120)
+
+    def kubeconfig(self, user):
+        path = self.directory / f"{user}.kubeconfig"
+        cluster = {"server": self.server, "certificate-authority": str(self.directory / "cert.pem")}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": user, "user": {"token": self._tokens[user]}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+            "current-context": "test",
+        }
+        if not path.exists():
+            path.write_text(json.dumps(config))
+        return path
+
+    async def kubectl(self, *words, stdin=""):
+        flags = (f"--kubeconfig={self.kubeconfig('admin')}", f"--cache-dir={self.directory / 'cache'}")
+        return (await run(self.bin / "kubectl", *flags, *words, stdin=stdin)).stdout
+
+    async def apply(self, *manifests):
+        await self.kubectl("apply", "--validate=false", "-f", "-", stdin=as_yaml(*manifests))
+
+    async def _request(self, method, path, body=None):
+        headers = {
+            "Authorization": f"Bearer {self._tokens['admin']}",
+            "Content-Type": "application/merge-patch+json",
+        }
+        data = None if body is None else json.dumps(body)
+        async with (
+            aiohttp.ClientSession(headers=headers) as session,
+            session.request(method, self.server + path, data=data, ssl=self._ssl) as response,
+        ):
+            text = await response.text()
+            return (json.loads(text) if text.startswith("{") else text) if response.ok else None
+
+    async def get(self, path):
+        return await self._request("GET", path)
+
+    async def job(self, name, namespace="default"):
+        return await self.get(f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}")
+
+    async def pods(self, job, count=None, namespace="default"):
+        """With a `count`, waits until there are that many."""
+
+        async def listed():
+            return (await self.get(f"/api/v1/namespaces/{namespace}/pods?labelSelector=job-name%3D{job}"))[
+                "items"
+            ]
+
+        async def enough():
+            return len(await listed()) == count
+
+        if count is not None:
+            await until(enough)
+        return await listed()
+
+    async def patch_pod(self, pod, patch, subresource=""):
+        path = (
+            f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}{subresource}"
+        )
+        assert await self._request("PATCH", path, patch)
+
+    async def end_pods(self, job, count, phase="Succeeded", namespace="default"):
+        """What a kubelet would report."""
+        for pod in await self.pods(job, count, namespace):
+            await self.patch_pod(pod, {"status": {"phase": phase}}, "/status")
+
+    def close(self):
+        for process in reversed(self.processes.values()):
+            process.kill()
+
+
+def _crd(kind, scope, version):
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.kueue.x-k8s.io"},
+        "spec": {
+            "group": "kueue.x-k8s.io",
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }

@@ -1,0 +1,216 @@
+"""The real state machines on a make-believe bus, where a seed decides what is late, lost or killed."""
+
+import json
+import random
+from collections import Counter, defaultdict, deque
+from functools import partial
+
+import msgspec
+
+from roadstead.api.documents import read_documents
+from roadstead.api.objects import read_object
+from roadstead.protocol import streams
+from roadstead.protocol.machine import Fetch, Send, Trim, Write
+from roadstead.protocol.records import ClusterRecord
+from roadstead_agent.executor import Observation
+from roadstead_agent.machine import AgentMachine
+from roadstead_agent.site import Site
+from roadstead_dispatch.machine import DispatchMachine
+from roadstead_intake.plan import Planner, read_items
+from roadstead_intake.view import FleetView
+from roadstead_quota.machine import QuotaMachine
+from tests.support.manifests import flavor
+
+
+class Service:
+    """One life of a process. Each lane is in order, and no two lanes have any order between them."""
+
+    def __init__(self, machine, follows):
+        self.machine, self.follows = machine, follows
+        self.lanes = defaultdict(deque)
+
+
+class World:
+    def __init__(self, seed, workers, loss=0.0):
+        self.random, self.loss = random.Random(seed), loss
+        self.now = 1000.0
+        self.records = {stream: {} for stream in streams.STREAMS}
+        self.view = FleetView()
+        self.workers = {
+            name: [read_object(each) for each in (flavor(), *queues)] for name, queues in workers.items()
+        }
+        self.objects = {name: {} for name in workers}
+        """Each worker's job objects by run key: `[name, state]`."""
+        self.starts = Counter()
+        self.frozen = set()
+        self.services = {}
+        self._last_seq = Counter()
+        self._by_subject = {}
+        for name in ("quota", "dispatch", *workers):
+            self.restart(name)
+
+    def uid(self):
+        return f"{self.random.getrandbits(64):016x}"
+
+    def time(self):
+        self.now += 1e-3
+        return self.now
+
+    def traceparent(self):
+        return ""
+
+    def apply(self, *manifests):
+        for item in read_items(read_documents(json.dumps(manifests).encode()), "", "key"):
+            for change in Planner(self.view, self).plan([item]):
+                assert change.write is None or self._store(change.write)
+
+    def workload(self, name):
+        return self.view.workloads.named(f"default/Job/{name}")
+
+    def standing(self, name):
+        return self.view.standing(self.workload(name))
+
+    def delete(self, name):
+        workload = self.workload(name)
+        subject = streams.workload_subject(workload.key)
+        self._store(Write(streams.WORKLOADS, subject, msgspec.structs.replace(workload, deleted=True), None))
+
+    def running(self):
+        """(name, cluster) of each job whose pods exist."""
+        return sorted(
+            (name, at)
+            for at, jobs in self.objects.items()
+            for name, state in jobs.values()
+            if state == "running"
+        )
+
+    def finish(self, name):
+        for cluster, jobs in self.objects.items():
+            for key, entry in jobs.items():
+                if entry == [name, "running"]:
+                    entry[1] = "succeeded"
+                    service = self.services[cluster]
+                    service.lanes[key].append(
+                        partial(service.machine.runs.observed, key, Observation("succeeded"))
+                    )
+
+    def restart(self, name):
+        """What the old process had on the wire may still arrive."""
+        if name in self.services:
+            in_flight = self.services.pop(name).lanes["writes"]
+            for _ in range(self.random.randint(0, len(in_flight))):
+                in_flight.popleft()()
+        if name == "quota":
+            machine = QuotaMachine(self.uid())
+            self._store(machine.ledger.fence(self._last_seq[streams.LEDGER]))
+            own, others = [streams.LEDGER], [streams.WORKLOADS, streams.ATTEMPTS, streams.OBJECTS]
+        elif name == "dispatch":
+            machine = DispatchMachine(self.uid)
+            own = [streams.ATTEMPTS]
+            others = [streams.REPORTS, streams.LEDGER, streams.WORKLOADS, streams.OBJECTS, streams.CLUSTERS]
+        else:
+            machine = AgentMachine(
+                name, ClusterRecord("fake", "0", ("Job",)), Site.of(self.workers[name]), self.uid
+            )
+            own, others = [streams.REPORTS], [streams.GRANTS]
+            for key in self.objects[name]:
+                machine.runs.found(key)
+        for stream in own + others:
+            for seq, (subject, record) in self.records[stream].items():
+                if self._concerns(name, subject):
+                    machine.on_record(subject, seq, record)
+        self.services[name] = Service(machine, others + [streams.CLAIMS] * (name == "dispatch"))
+
+    def _concerns(self, name, subject):
+        return name not in self.workers or subject.split(".")[2] == name
+
+    def tick(self, seconds=0.01):
+        """One service hears a little of what is on its way to it, and acts."""
+        self.now += seconds
+        name = self.random.choice([name for name in self.services if name not in self.frozen])
+        service = self.services[name]
+        for lane in list(service.lanes.values()):
+            for _ in range(min(len(lane), self.random.choice((0, 1, 1, 5, 50)))):
+                lane.popleft()()
+        for effect in service.machine.step(self.now):
+            self._perform(name, service, effect)
+
+    def run(self, seconds=5.0):
+        for _ in range(int(seconds * 100)):
+            self.tick()
+
+    def until(self, check):
+        for _ in range(20_000):
+            if check():
+                return
+            self.tick()
+        raise AssertionError("it never happened")
+
+    def _perform(self, name, service, effect):
+        if isinstance(effect, Write):
+            service.lanes["writes"].append(partial(self._write, service, effect))
+        elif isinstance(effect, Send):
+            kind, cluster = effect.subject.split(".")[1:]
+            receiver = self.services[cluster if kind == "offers" else "dispatch"]
+            if self.random.random() >= self.loss:
+                receiver.lanes[effect.subject].append(
+                    partial(receiver.machine.on_message, effect.subject, effect.message)
+                )
+        elif isinstance(effect, Fetch):
+            service.lanes["fetches"].append(
+                partial(service.machine.on_record, effect.subject, *self._latest(effect))
+            )
+        elif isinstance(effect, Trim):
+            self.records[effect.stream] = {
+                n: r for n, r in self.records[effect.stream].items() if n >= effect.before
+            }
+        else:
+            service.lanes["writes"].append(partial(self._execute, name, service, effect))
+
+    def _latest(self, effect):
+        seq = self._by_subject.get(effect.subject, 0)
+        return seq, self.records[effect.stream][seq][1] if seq else None
+
+    def _write(self, service, write):
+        if seq := self._store(write):
+            service.lanes["acks"].append(partial(service.machine.on_stored, write, seq))
+        else:
+            service.lanes["acks"].append(partial(service.machine.on_conflict, write, *self._latest(write)))
+
+    def _store(self, write):
+        stream, (previous, old) = write.stream, self._latest(write)
+        if write.expect not in (None, previous):
+            return 0
+        assert stream is not streams.REPORTS or old is None or old.outcome is None, "a final report changed"
+        if stream is not streams.LEDGER:
+            self.records[stream].pop(previous, None)
+        self._last_seq[stream] += 1
+        seq = self._by_subject[write.subject] = self._last_seq[stream]
+        record = msgspec.json.decode(msgspec.json.encode(write.record), type=stream.record)
+        self.records[stream][seq] = (write.subject, record)
+        self.view.apply(write.subject, seq, record)
+        for name, service in self.services.items():
+            if stream in service.follows and self._concerns(name, write.subject):
+                service.lanes[stream].append(partial(service.machine.on_record, write.subject, seq, record))
+        return seq
+
+    def _execute(self, cluster, service, order):
+        jobs, key, result = self.objects[cluster], order.key, None
+        answers = service.lanes[key]
+        if order.action == "create":
+            assert not self.starts[key], "an object was created again after it had run"
+            jobs.setdefault(key, [order.manifest["metadata"]["name"], "suspended"])
+            result = f"object-{key}"
+        elif order.action == "start":
+            if jobs[key][1] == "suspended":
+                jobs[key][1] = "running"
+                self.starts[key] += 1
+            seen = Observation(ready=True) if jobs[key][1] == "running" else Observation(jobs[key][1])
+            answers.append(partial(service.machine.runs.observed, key, seen))
+        elif order.action == "stop":
+            entry = jobs.get(key, ["", ""])
+            entry[1] = "succeeded" if entry[1] == "succeeded" else "stopped"
+            result = Observation(entry[1])
+        elif order.action == "remove":
+            assert jobs.pop(key, ["", ""])[1] != "running"
+        answers.append(partial(service.machine.runs.on_done, order, result))
