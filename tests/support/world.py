@@ -70,10 +70,14 @@ class World:
     def standing(self, name):
         return self.view.standing(self.workload(name))
 
+    def edit(self, name, change):
+        subject = streams.workload_subject(self.workload(name).key)
+        manifest = self.records[streams.WORKLOADS][self._by_subject[subject]][1].manifest
+        edited = msgspec.structs.replace(change(self.standing(name)), manifest=manifest)
+        self._store(Write(streams.WORKLOADS, subject, edited, None))
+
     def delete(self, name):
-        workload = self.workload(name)
-        subject = streams.workload_subject(workload.key)
-        self._store(Write(streams.WORKLOADS, subject, msgspec.structs.replace(workload, deleted=True), None))
+        self.edit(name, lambda standing: msgspec.structs.replace(standing.workload, deleted=True))
 
     def running(self):
         """(name, cluster) of each job whose pods exist."""

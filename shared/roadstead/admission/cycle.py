@@ -69,17 +69,28 @@ class Cycle:
     def run(self) -> None:
         tree = self._tree
         tree.blockers = []
-        batches: dict[Queue, Batch] = {}
-        bids = []
-        for queue in list(tree.awake):
-            if (head := queue.line.head()) is None:
-                del tree.awake[queue]
-            else:
-                batches[queue] = head[1]
-                bids.append(self._bid(Bid(head[0], queue, head[1].plan, self._session.now)))
+        heads = self._heads()
+        while heads and not any(_is_worth_a_bid(queue, *head) for queue, head in heads.items()):
+            # A cycle in which no head can start would only set them all aside.
+            for queue, (_, batch) in heads.items():
+                self._set_aside(queue, batch)
+            heads = self._heads()
+        now = self._session.now
+        bids = [self._bid(Bid(job, queue, batch.plan, now)) for queue, (job, batch) in heads.items()]
         for bid in in_serving_order(tree, bids) if bids else ():
-            self._serve(bid, batches[bid.queue])
+            self._serve(bid, heads[bid.queue][1])
         self._finish()
+
+    def _heads(self) -> dict[Queue, tuple[Job, Batch]]:
+        heads = {queue: head for queue in self._tree.awake if (head := queue.line.head()) is not None}
+        if len(heads) < len(self._tree.awake):
+            self._tree.awake = dict.fromkeys(heads)
+        return heads
+
+    def _set_aside(self, queue: Queue, batch: Batch) -> None:
+        queue.line.set_aside(batch)
+        self._tree.resting[queue] = None
+        self.moved = True
 
     def force(self, job: Job) -> bool:
         """Serve one job out of turn. If there is room for it, or room can be made, that room is its own."""
@@ -175,11 +186,9 @@ class Cycle:
         if queue.strict or job.resume_at:
             self.stalled.append(job)
             return
-        queue.line.set_aside(batch)
-        tree.resting[queue] = None
+        self._set_aside(queue, batch)
         if not saw_all:
             tree.doubtful[batch] = queue
-        self.moved = True
 
     def _finish(self) -> None:
         """Victims stay on the books to the end of the cycle, since its heads were chosen against them."""
@@ -187,6 +196,10 @@ class Cycle:
         for job, eviction in self.victims.items():
             move(job, State.LEAVING)
             self._session.decisions.append(eviction)
+
+
+def _is_worth_a_bid(queue: Queue, job: Job, batch: Batch) -> bool:
+    return queue.preempts or queue.strict or bool(job.resume_at) or batch.plan.may_fit()
 
 
 def _room_to_block(bid: Bid) -> Charges:
@@ -237,11 +250,13 @@ def _unpark(tree: Tree, session: Session) -> None:
 
 
 def _rest(tree: Tree) -> None:
-    for queue in tree.awake:
-        if queue.line.batches:
+    """A StrictFIFO queue stays awake: its head is never set aside, and keeps blocking."""
+    waiting = [queue for queue in tree.awake if queue.line.batches]
+    tree.awake = {queue: None for queue in waiting if queue.strict}
+    for queue in waiting:
+        if not queue.strict:
             queue.line.set_all_aside()
             tree.resting[queue] = None
-    tree.awake.clear()
     tree.blockers = []
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from roadstead.admission.accounts import Account
+from roadstead.admission.accounts import Account, fits
 from roadstead.admission.job import PodSetAdmission
 from roadstead.api.kueue import ResourceFlavorSpec, ResourceGroup
 from roadstead.jobs.pods import NodePlacement, PodSet
@@ -82,6 +82,16 @@ class Plan:
     def _flavor(self, name: str) -> ResourceFlavorSpec:
         item = self._queue.catalog.get("ResourceFlavor", name)
         return item.body.spec if item else ResourceFlavorSpec()
+
+    def may_fit(self) -> bool:
+        """False only if the job cannot start without victims. Much cheaper than choosing its flavors."""
+        for need in self.needs:
+            for option in need.options:
+                if fits(option.charges):
+                    break
+            else:
+                return False
+        return True
 
     def first_possible(self) -> dict[Account, int] | None:
         """What the job would be charged in an idle tree, or None if it can never fit."""

@@ -9,8 +9,8 @@ from roadstead.admission.job import Evicted, Job, State, shape_of
 from roadstead.api.catalog import Catalog
 from roadstead.api.decode import Strict, convert
 from roadstead.api.documents import Document, DocumentError, Manifest
-from roadstead.api.meta import PRIORITY_LABEL
-from roadstead.api.objects import read_object
+from roadstead.api.meta import DEFAULT_NAMESPACE, PRIORITY_LABEL
+from roadstead.api.objects import DEFAULT_FLAVOR, read_object
 from roadstead.api.resources import BY_KIND
 from roadstead.api.settings import FAIR_STRATEGIES
 from roadstead.errors import InvalidError, quoted
@@ -47,20 +47,30 @@ class Outcome(Strict, frozen=True):
 
 
 def read_scenarios(documents: list[Document]) -> Iterator[tuple[str, Scenario]]:
-    """Plain manifests make one scenario, in which the jobs are submitted in order."""
+    """Plain manifests make one scenario: the jobs are submitted in order, as they would be to `up`."""
     if documents and all("kind" in document.manifest for document in documents):
         manifests = [document.manifest for document in documents]
-        jobs = [Step(submit=each) for each in manifests if each["kind"] == "Job"]
-        yield (
-            "the manifests",
-            Scenario("default", [each for each in manifests if each["kind"] != "Job"], jobs),
-        )
+        for document in documents:
+            _check(document)
+        config = [each for each in manifests if not is_job(each)]
+        steps = [Step(submit=each) for each in manifests if is_job(each)]
+        yield "the manifests", Scenario(DEFAULT_NAMESPACE, [DEFAULT_FLAVOR, *config], steps)
         return
     for document in documents:
         try:
             yield document.place, convert(document.manifest, Scenario)
         except InvalidError as error:
             raise DocumentError(document.title, error) from None
+
+
+def _check(document: Document) -> None:
+    try:
+        if is_job(document.manifest):
+            read_job(document.manifest, name_suffix="x")
+        else:
+            read_object(document.manifest)
+    except InvalidError as error:
+        raise DocumentError(document.title, error) from None
 
 
 def simulate(scenario: Scenario, place: str) -> list[Outcome]:

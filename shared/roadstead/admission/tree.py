@@ -154,13 +154,16 @@ class Queue(Node):
         if self.preempts:
             return False
         least = self.line.least
-        return any(
-            all(
-                any(least[each.resource] > each.free() for each in accounts if each.resource in least)
-                for accounts in flavors
-            )
-            for flavors in self._accounts_by_group
-        )
+        for flavors in self._accounts_by_group:
+            for accounts in flavors:
+                for account in accounts:
+                    if account.resource in least and least[account.resource] > account.free():
+                        break
+                else:
+                    break  # This flavor may have room, so the group is no obstacle.
+            else:
+                return True
+        return False
 
 
 class Tree:

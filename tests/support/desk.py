@@ -1,0 +1,84 @@
+"""The engine by itself, driven with manifests."""
+
+from roadstead.admission.engine import Engine
+from roadstead.admission.explain import Explainer
+from roadstead.admission.job import Evicted, Job, State, shape_of
+from roadstead.api.catalog import Catalog
+from roadstead.api.meta import PRIORITY_LABEL, QUEUE_LABEL
+from roadstead.api.objects import read_object
+from roadstead.jobs.submission import read_job
+from tests.support.manifests import flavor, job, priority_class
+
+CLASSES = [priority_class("low", 1), priority_class("mid", 5), priority_class("high", 10)]
+
+
+class Desk:
+    """Every call settles. Victims stop at once, unless they are `slow`, when `stop_victims` lets them go."""
+
+    def __init__(self, *manifests, slow=False):
+        self.engine, self.catalog = Engine(), Catalog()
+        self.now, self.slow = 1000.0, slow
+        self.evictions = []
+        self.apply(flavor(), *CLASSES, *manifests)
+
+    def apply(self, *manifests):
+        for manifest in manifests:
+            self.catalog.put(read_object(manifest))
+        self.engine.configure(self.catalog)
+        self.settle()
+
+    def submit(self, name, **options):
+        self.now += 0.001
+        submission = read_job(job(name, **options))
+        labels, shape = submission.metadata.labels, shape_of(submission.pod_sets)
+        classes = (labels.get(PRIORITY_LABEL, ""), submission.pod_priority_class)
+        self.engine.submit(
+            Job(name, name, "default", labels[QUEUE_LABEL], self.now, shape, classes), self.now
+        )
+        self.settle()
+
+    def finish(self, *names):
+        for name in names:
+            self.engine.release(self.engine.jobs[name])
+        self.settle()
+
+    def stop_victims(self, *names):
+        for name in names or self.named(State.LEAVING):
+            self.engine.release(self.engine.jobs[name], requeue_at=self.now)
+        self.settle()
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.settle()
+
+    def settle(self):
+        for _ in range(1000):
+            if not (decisions := self.engine.schedule(self.now)):
+                return
+            self.decided()
+            for eviction in (each for each in decisions if isinstance(each, Evicted)):
+                self.evictions.append(eviction)
+                if not self.slow:
+                    self.engine.release(eviction.job, requeue_at=self.now)
+        raise AssertionError("it does not settle")
+
+    def decided(self):
+        """Called after each round of decisions, before any victim has stopped."""
+
+    def named(self, state):
+        return {name for name, each in self.engine.jobs.items() if each.state is state}
+
+    @property
+    def running(self):
+        return self.named(State.RUNNING)
+
+    @property
+    def victims(self):
+        return [eviction.job.name for eviction in self.evictions]
+
+    def flavor_of(self, name, resource="cpu"):
+        admission = self.engine.jobs[name].admission
+        return admission and admission.pod_sets[0].flavors[resource]
+
+    def why(self, name):
+        return Explainer(self.now).explain(self.engine.jobs[name], with_position=True)
