@@ -9,7 +9,7 @@ rules:
   verbs: [create, get, list, watch, patch, delete]
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list]
+  verbs: [list, delete] # only those left behind by a Job of its own
 - apiGroups: [""]
   resources: [pods/log]
   verbs: [get]

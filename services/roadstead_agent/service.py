@@ -91,9 +91,10 @@ class _Agent:
             runs.on_done(order, await self._call(order))
         except CannotRunError as error:
             runs.on_done(order, error.observation)
-        except (RoadsteadError, OSError) as error:
+        except Exception as error:  # One job must never take down the agent, and with it every other.
             if runs.live[order.key].trouble != str(error):
-                log.warning("cannot %s run %s yet: %s", order.action, order.key, error)
+                unforeseen = not isinstance(error, RoadsteadError | OSError)
+                log.warning("cannot %s run %s yet: %s", order.action, order.key, error, exc_info=unforeseen)
             runs.on_trouble(order, str(error), time.time())
         self._shell.wake()
 

@@ -25,7 +25,7 @@ def parse_arguments(words: list[str]) -> Namespace:
     for declare in (_local_commands, _reading_commands, _writing_commands, _service_commands):
         declare(add)
     # As with kubectl, names may come after flags.
-    args, rest = parser.parse_known_args(words)
+    args, rest = parser.parse_known_args(["--prefix=true" if word == "--prefix" else word for word in words])
     if rest and (not hasattr(args, "targets") or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
@@ -88,9 +88,7 @@ def _reading_commands(add: AddCommand) -> None:
         _client_command(add, "describe", "describe.run", "Show an object in full, and why a job waits")
     )
     logs = _client_command(add, "logs", "jobs.logs", "Print the logs of a job's pods")
-    logs.add_argument(
-        "--prefix", choices=("true", "false"), nargs="?", const="true", help="name the pod on each line"
-    )
+    logs.add_argument("--prefix", choices=("true", "false"), help="name the pod on each line")
     wait = _selecting(_client_command(add, "wait", "jobs.wait", "Wait for a condition"), needs_all=True)
     wait.add_argument("--for", dest="goal", required=True, metavar="condition=NAME|delete")
     wait.add_argument("--timeout", default="30s", help="such as 90s or 5m (default: 30s)")

@@ -7,7 +7,7 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ from roadstead_cli.text import to_yaml
 
 DEFAULT_WORKERS = ("worker-cluster-1", "worker-cluster-2")
 
+_ROADSTEAD = (sys.executable, "-P", "-m", "roadstead_cli")
 _START_SECONDS = 300.0
 _LEFTOVER_SECONDS = 15.0
 
@@ -58,17 +59,25 @@ def run_fleet(
         lock = _lock(
             stack, data / "services.lock", _LEFTOVER_SECONDS, f"services of an earlier run still use {data}"
         )
-        layout = _prepare(data, workers, executor, port)
+        before = _read_layout(data)
+        layout = Layout(
+            before.token,
+            _choose_port(before.port, port),
+            executor or before.executor,
+            list(workers or before.workers),
+        )
         supervisor = Supervisor(data / "logs", lock)
         stack.callback(supervisor.stop)
-        _start(supervisor, data, layout, nats_server)
-        client = Client(f"http://127.0.0.1:{layout.port}", layout.token, patience=0)
-        _await_agents(client, supervisor, layout.workers)
-        client = Client(client.server, layout.token)
-        if not any(
-            item["metadata"]["name"] == "default-flavor"
-            for item in client.call("GET", route("resourceflavors"))["items"]
-        ):
+        client = Client(f"http://127.0.0.1:{layout.port}", layout.token)
+        env = _start_manager(supervisor, data, layout, nats_server)
+        _await(supervisor, lambda: all(client.call("GET", route("services")).values()))
+        _refuse_to_strand_jobs(client, before, layout)
+        _write_private(data / "fleet.json", msgspec.json.encode(layout))
+        for name in layout.workers:
+            _start_agent(supervisor, data, name, layout.executor, workers[name] if workers else None, env)
+        _await(supervisor, lambda: _connected(client).issuperset(layout.workers))
+        flavors = client.call("GET", route("resourceflavors"))["items"]
+        if not any(item["metadata"]["name"] == DEFAULT_FLAVOR["metadata"]["name"] for item in flavors):
             client.call("POST", route("submit"), body=json.dumps(DEFAULT_FLAVOR).encode())
         _write_private(
             data / "context.yaml", to_yaml({"server": client.server, "token": layout.token}).encode()
@@ -102,64 +111,78 @@ def free_port(preferred: int = 0) -> int:
         return int(listener.getsockname()[1])
 
 
-def _prepare(data: Path, workers: dict[str, bytes] | None, executor: str | None, port: int | None) -> Layout:
+def _read_layout(data: Path) -> Layout:
     try:
-        layout = msgspec.json.decode((data / "fleet.json").read_bytes(), type=Layout)
+        return msgspec.json.decode((data / "fleet.json").read_bytes(), type=Layout)
     except FileNotFoundError:
-        layout = Layout(secrets.token_hex(24))
+        return Layout(secrets.token_hex(24))
     except msgspec.DecodeError as error:
         raise RoadsteadError(
             f"{data / 'fleet.json'} is damaged, or a newer Roadstead wrote it: {error}"
         ) from None
-    layout.port = free_port(layout.port if port is None else port)
-    if port and layout.port != port:
-        raise RoadsteadError(f"port {port} is in use, or not allowed")
-    layout.executor = executor or layout.executor
-    layout.workers = list(workers or layout.workers)
-    for folder in ("logs", "nats", *(f"workers/{name}" for name in layout.workers)):
-        (data / folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in layout.workers:
-        queues = data / "workers" / name / "queues.yaml"
-        if workers or not queues.exists():
-            _write_private(queues, (workers or {}).get(name, b""))
-    _write_private(data / "fleet.json", msgspec.json.encode(layout))
-    return layout
 
 
-def _start(supervisor: Supervisor, data: Path, layout: Layout, nats_server: str) -> None:
+def _choose_port(last: int, asked: int | None) -> int:
+    port = free_port(last if asked is None else asked)
+    if asked and port != asked:
+        raise RoadsteadError(f"port {asked} is in use, or not allowed")
+    return port
+
+
+def _start_manager(supervisor: Supervisor, data: Path, layout: Layout, nats_server: str) -> dict[str, str]:
+    """Returns the environment in which a service finds the bus."""
+    for folder in ("logs", "nats"):
+        (data / folder).mkdir(mode=0o700, exist_ok=True)
     # Whoever can reach the bus can have the process executor run a command, so it has a password too.
     nats_port, password = free_port(), secrets.token_hex(24)
     _write_private(data / "nats" / "nats.conf", nats_config(nats_port, password).encode())
     env = {name: value for name, value in os.environ.items() if not name.startswith("ROADSTEAD_")}
     supervisor.start("nats", [str(Path(nats_server).absolute()), "-c", "nats.conf"], env, data / "nats")
     env = env | {"ROADSTEAD_NATS_URL": f"nats://roadstead:{password}@127.0.0.1:{nats_port}"}
-    roadstead = [sys.executable, "-P", "-m", "roadstead_cli"]
-    supervisor.start(
-        "intake",
-        [*roadstead, "intake", f"--port={layout.port}"],
-        env | {"ROADSTEAD_TOKEN": layout.token},
-        data,
-    )
+    intake = [*_ROADSTEAD, "intake", f"--port={layout.port}"]
+    supervisor.start("intake", intake, env | {"ROADSTEAD_TOKEN": layout.token}, data)
     for service in ("quota", "dispatch"):
-        supervisor.start(service, [*roadstead, service], env, data)
-    for name in layout.workers:
-        flags = [f"--cluster={name}", f"--executor={layout.executor}", "--default-flavor"]
-        flags += [f"--queues=workers/{name}/queues.yaml", f"--state-dir=workers/{name}"]
-        supervisor.start(f"agent-{name}", [*roadstead, "agent", *flags], env, data)
+        supervisor.start(service, [*_ROADSTEAD, service], env, data)
+    return env
 
 
-def _await_agents(client: Client, supervisor: Supervisor, workers: list[str]) -> None:
+def _start_agent(
+    supervisor: Supervisor, data: Path, name: str, executor: str, queues: bytes | None, env: dict[str, str]
+) -> None:
+    folder = Path("workers", name)
+    (data / folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+    if queues is not None or not (data / folder / "queues.yaml").exists():
+        _write_private(data / folder / "queues.yaml", queues or b"")
+    flags = [
+        f"--cluster={name}",
+        f"--executor={executor}",
+        f"--queues={folder / 'queues.yaml'}",
+        f"--state-dir={folder}",
+    ]
+    supervisor.start(f"agent-{name}", [*_ROADSTEAD, "agent", "--default-flavor", *flags], env, data)
+
+
+def _refuse_to_strand_jobs(client: Client, before: Layout, layout: Layout) -> None:
+    if lost := set(before.workers) - set(layout.workers if layout.executor == before.executor else ()):
+        for workload in client.call("GET", route("workloads"))["items"]:
+            if workload["status"].get("clusterName") in lost and "Finished" not in conditions(workload):
+                raise RoadsteadError(
+                    f"jobs still run on {workload['status']['clusterName']}; "
+                    "run `up` without --worker and --executor until they have ended or are deleted"
+                )
+
+
+def _connected(client: Client) -> set[str]:
+    clusters = client.call("GET", route("clusters"))["items"]
+    return {item["metadata"]["name"] for item in clusters if conditions(item)["Active"]["status"] == "True"}
+
+
+def _await(supervisor: Supervisor, is_up: Callable[[], bool]) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
         supervisor.require_all_alive()
         with suppress(ApiError):
-            clusters = client.call("GET", route("clusters"))["items"]
-            connected = {
-                item["metadata"]["name"]
-                for item in clusters
-                if conditions(item)["Active"]["status"] == "True"
-            }
-            if connected.issuperset(workers) and client.call("GET", route("services"))["quota"]:
+            if is_up():
                 return
         time.sleep(0.1)
     raise RoadsteadError("the fleet did not come up; its logs folder says why")

@@ -66,8 +66,9 @@ class Supervisor:
 
     def require_all_alive(self) -> None:
         for name in self._dead():
-            last_words = self._log(name).read_text(errors="replace").strip().splitlines()[-1:]
-            raise RoadsteadError(f"{name} stopped: {''.join(last_words).removeprefix('error: ')}")
+            lines = self._log(name).read_text(errors="replace").splitlines()
+            last_words = next((line for line in reversed(lines) if any(map(str.isalpha, line))), "")
+            raise RoadsteadError(f"{name} stopped: {last_words.strip(' |').removeprefix('error: ')}")
 
     def restart_dead(self) -> None:
         for name in self._dead():

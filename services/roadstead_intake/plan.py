@@ -143,7 +143,7 @@ class Planner:
         )
         record = replace(record, manifest=msgspec.Raw(job.manifest), config_seq=self._view.objects.seq)
         write = Write(WORKLOADS, workload_subject(key), record, self._view.workloads.seq(key))
-        return Change(item, "configured" if stored else "created", write, _job_notes(record, catalog))
+        return Change(item, "configured" if stored else "created", write, _job_notes(job, record, catalog))
 
     def _new_workload(self, job: Submission, catalog: Catalog) -> Workload:
         return Workload(
@@ -162,8 +162,10 @@ class Planner:
         )
 
 
-def _job_notes(workload: Workload, catalog: Catalog) -> list[str]:
+def _job_notes(job: Submission, workload: Workload, catalog: Catalog) -> list[str]:
     notes = []
+    if "kueue.x-k8s.io/job-min-parallelism" in job.metadata.annotations:
+        notes.append("partial admission is not supported, so it waits until all its pods fit")
     if catalog.local_queue(workload.namespace, workload.queue) is None:
         notes.append(
             f"it waits, since LocalQueue {workload.queue} does not exist in namespace {workload.namespace}"

@@ -17,7 +17,7 @@ from roadstead.jobs.pods import PodSet, place_pod
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.messages import RoundView
 from roadstead.protocol.records import Eviction, Workload, is_active
-from roadstead_intake.view import Standing, workload_name
+from roadstead_intake.view import Standing, workload_labels, workload_name
 
 ATTEMPT_ANNOTATION = "roadstead.dev/attempt"
 TRACE_ANNOTATION = "roadstead.dev/traceparent"
@@ -135,7 +135,7 @@ def render_workload(
         "namespace": workload.namespace,
         "uid": workload.uid,
         "creationTimestamp": timestamp(workload.created),
-        "labels": workload.labels | {f"{kueue.GROUP}/job-uid": workload.uid},
+        "labels": workload_labels(workload),
         "annotations": annotations,
         "ownerReferences": [owner | {"uid": workload.uid, "controller": True, "blockOwnerDeletion": True}],
     }

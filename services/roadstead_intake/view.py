@@ -52,7 +52,7 @@ class Selection:
         return (
             self.resource.kind in (WORKLOADS.kind, workload.kind)
             and (not self.names or workload.name in self.names or workload_name(workload) in self.names)
-            and self.admits(workload.namespace, workload.labels)
+            and self.admits(workload.namespace, workload_labels(workload) if self.selector else {})
         )
 
     def pick(self, candidates: list[tuple[Metadata, T]], *, missing_ok: bool) -> list[T]:
@@ -88,6 +88,10 @@ class Standing:
     @property
     def admission(self) -> Admission | None:
         return self.placed.admission if self.placed else self.held.admission if self.held else None
+
+
+def workload_labels(workload: Workload) -> dict[str, str]:
+    return workload.labels | {"kueue.x-k8s.io/job-uid": workload.uid}
 
 
 def workload_name(workload: Workload) -> str:

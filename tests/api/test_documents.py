@@ -49,6 +49,10 @@ def test_the_items_of_a_typed_list_get_their_type():
     ]
 
 
+def test_json_with_escaped_emoji_may_stand_among_comments_and_yaml():
+    assert read(f"# note\n{json.dumps({'a': '🚢'})}\n---\n{B_YAML}") == [{"a": "🚢"}, B]
+
+
 def test_anchors_and_merges():
     text = "x: &x {a: 1, b: 2}\nz: &z {b: 5, c: 6}\ncopy: *x\nmerged: {a: 0, <<: [*x, *z]}"
     (document,) = read(text)
@@ -72,6 +76,7 @@ def test_anchors_and_merges():
         ("09", 9),
         ("0x1F", 31),
         ("0.1", 0.1),
+        ("5.0", 5),
         ("~", None),
     ],
 )
@@ -103,6 +108,9 @@ def test_scalars(text, value):
         ("name: {{ .Values.name }}", "name: a key must be text"),
         ("just some words", "expected a manifest"),
         ("kind: List\nitems: [5]", "document 1, item 1: expected a manifest"),
+        ('{"a": [9223372036854775808]}', "a[0]: a number has too many digits"),
+        ('{"kind": "B"}\n---\nkind: A\n\tx: 1', "document 2: not valid YAML or JSON: found a tab character"),
+        ("```yaml", "near '```yaml'"),
         ('{"a": NaN}', "a: not a finite number"),
         ('{"a": "\\ud800"}', "a: holds half of"),
         ('{"a": ' + "1" * 5000 + "}", "too many digits"),

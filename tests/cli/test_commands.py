@@ -89,6 +89,9 @@ async def test_get_selects_and_prints_as_kubectl_does(fleet):
     assert (
         json.loads((await fleet.cli("get", f"workload/{done[0]}", "-o", "json")).stdout)["kind"] == "Workload"
     )
+    selector = f"kueue.x-k8s.io/job-uid={yaml.safe_load(one.stdout)['metadata']['uid']}"
+    assert "job-later" in (await fleet.cli("get", "workloads", "-A", "-l", selector)).stdout
+    assert (await fleet.cli("logs", "--prefix", "job/done")).stdout.startswith("[pod/simulated/main] ")
     assert "RESERVED   NOMINAL" in (await fleet.cli("describe", "clusterqueue/main")).stdout
     assert (
         await fleet.cli("get", "jobs", "-n", "empty")

@@ -143,3 +143,19 @@ async def test_a_service_that_dies_is_restarted_and_none_outlives_up(up):
 async def test_bad_workers_are_refused_before_anything_starts(up, flag, said):
     done = await run(*ROADSTEAD, "up", flag, env=up.env, check=False)
     assert done.returncode == 1 and said in done.stderr and not up.data.exists()
+
+
+async def test_it_refuses_a_change_that_would_strand_a_running_job(up, ledger):
+    api = await up.start("--worker", "only")
+    await api.apply(*queues(), ledger.gated_job("running"))
+    await until(ledger.running)
+    up.process.popen.terminate()
+    up.process.popen.wait()
+
+    for flag in ("--worker=other", "--executor=simulated"):
+        done = await run(*ROADSTEAD, "up", flag, env=up.env, check=False)
+        assert done.returncode == 1 and "jobs still run on only" in done.stderr
+
+    ledger.open("running")
+    await (await up.start()).wait("running")
+    assert ledger.count("start") == {"running": 1}

@@ -108,3 +108,11 @@ async def test_it_says_plainly_what_it_cannot_do(run_job, fleet):
     assert "does not implement spec.podFailurePolicy" in finished["message"]
     finished, lines = await run_job(job("typo", container={"command": ["no-such-program"]}, backoffLimit=0))
     assert "code 127" in finished["message"] and "cannot run 'no-such-program'" in lines[0]
+    finished, _ = await run_job(job("entrypoint", container={"command": None, "args": ["30s"]}))
+    assert "needs a command" in finished["message"]
+    assert (await run_job(job("args", container={"command": None, "args": ["echo", "hi"]})))[1] == ["hi"]
+
+
+async def test_a_job_that_kills_its_own_process_group_does_not_run_for_ever(run_job):
+    finished, lines = await run_job(job("suicidal", "echo try; kill -9 0", backoffLimit=0))
+    assert (finished["reason"], lines) == ("Failed", ["try"] * 6)

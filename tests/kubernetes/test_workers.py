@@ -125,6 +125,43 @@ async def test_a_job_that_the_api_server_finds_invalid_fails_with_its_words(flee
     )
     finished = condition(await fleet.wait("bad-mount"), "Finished")
     assert finished["reason"] == "Failed" and "volumeMounts[0].name" in finished["message"]
+    await fleet.apply(job("bad-port", queue="invalid", container={"ports": [{"containerPort": "80"}]}))
+    assert "containerPort" in condition(await fleet.wait("bad-port"), "Finished")["message"]
+
+
+async def test_a_cluster_that_forbids_the_start_rejects_the_job_and_keeps_nothing(fleet, plane):
+    rule = {"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["jobs"]}
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "frozen"}}
+    check = {"expression": "!object.metadata.name.startsWith('frozen')", "message": "no changes here"}
+    await plane.apply(
+        head
+        | {
+            "kind": "ValidatingAdmissionPolicy",
+            "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]},
+        },
+        head
+        | {
+            "kind": "ValidatingAdmissionPolicyBinding",
+            "spec": {"policyName": "frozen", "validationActions": ["Deny"]},
+        },
+        job("frozen-probe", suspend=True),
+    )
+
+    async def policy_is_in_force():
+        return not await plane.patch(
+            "/apis/batch/v1/namespaces/default/jobs/frozen-probe", {"spec": {"backoffLimit": 1}}
+        )
+
+    await until(policy_is_in_force)
+    await start(fleet, plane, "forbids")
+    await fleet.apply(job("frozen", queue="forbids"))
+    await fleet.until_described("job/frozen", "no changes here")
+    await fleet.cli("delete", "job/frozen")
+
+    async def nothing_is_left():
+        return await fleet.reserved("forbids") == {"cpu": "0"} and await is_gone(plane, "frozen")
+
+    await until(nothing_is_left)
 
 
 async def test_a_result_survives_a_ttl_of_zero_and_a_dead_agent(fleet, plane):
@@ -146,7 +183,7 @@ async def test_a_job_that_is_deleted_on_the_worker_gets_a_new_attempt(fleet, pla
     await start(fleet, plane, "returns")
     await fleet.apply(job("phoenix", queue="returns"))
     await plane.pods("phoenix", 1)
-    await plane.kubectl("delete", "job", "phoenix")
+    await plane.kubectl("delete", "job", "phoenix", "--cascade=orphan")
 
     async def second_attempt():
         created = await plane.job("phoenix")

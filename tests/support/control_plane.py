@@ -130,6 +130,9 @@ class ControlPlane:
     async def get(self, path):
         return await self._request("GET", path)
 
+    async def patch(self, path, patch):
+        return await self._request("PATCH", path, patch)
+
     async def job(self, name, namespace="default"):
         return await self.get(f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}")
 
@@ -152,7 +155,7 @@ class ControlPlane:
         path = (
             f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}{subresource}"
         )
-        assert await self._request("PATCH", path, patch)
+        assert await self.patch(path, patch)
 
     async def end_pods(self, job, count, phase="Succeeded", namespace="default"):
         """What a kubelet would report."""

@@ -1,5 +1,6 @@
 """The Job controller's rules, for pods that are local processes: which to start, and when the job is over."""
 
+import signal
 from collections import deque
 
 from roadstead.api.documents import Manifest
@@ -7,6 +8,8 @@ from roadstead.jobs.batch import JobSpec
 from roadstead_agent.executor import Observation
 
 _DEFAULT_BACKOFF_LIMIT = 6
+# For each pod that runs at once. A job that kills its own process group must not run for ever.
+_VANISHINGS_EXCUSED = 5
 # Far shorter than a cluster's 10 s, doubling to 6 minutes: somebody is waiting at a terminal.
 _FIRST_DELAY_SECONDS = 0.1
 _LONGEST_DELAY_SECONDS = 10.0
@@ -22,6 +25,7 @@ class JobControl:
         self._indexes_to_repeat: deque[int] = deque()
         self._pause_until = 0.0
         self._last_failure = ""
+        self._excuses = _VANISHINGS_EXCUSED * spec.parallelism
         self.active = self.succeeded = self.failed = 0
 
     def pod_started(self, index: int | None) -> None:
@@ -39,7 +43,10 @@ class JobControl:
             return
         if index is not None:
             self._indexes_to_repeat.append(index)
-        if code is not None:
+        if code is None and self._excuses:
+            self._excuses -= 1
+        else:
+            code = code or -signal.SIGKILL
             self._pause_until = at + min(
                 _FIRST_DELAY_SECONDS * 2 ** min(self.failed, 10), _LONGEST_DELAY_SECONDS
             )

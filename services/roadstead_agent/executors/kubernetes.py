@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import re
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
@@ -32,6 +33,9 @@ _TTL_FIELD = "ttlSecondsAfterFinished"
 _PODS = Resource("Pod", "pods", "v1", True)
 _KIND = JOB_KINDS[JOBS.kind]
 _POLL_SECONDS = 0.25
+_REFUSALS = (400, 403, 422)
+# What any cluster would say of the job, unlike the refusal of one cluster's own policy.
+_MALFORMED = re.compile(r'^Job(\.batch "[^"]*" is invalid| in version "v1" cannot be handled)')
 _DELETED = Observation(
     reason="DeletedOnWorker", message="The Job was deleted on the worker.", interrupted=True
 )
@@ -114,9 +118,9 @@ class KubernetesExecutor:
             if error.status == 404 and self._create_namespaces:
                 await self._create_namespace(namespace)
                 return await self.create(key, manifest)
-            if error.status in (400, 422) and "is invalid" in str(error):  # Any cluster would say the same.
+            if error.status in (400, 422) and _MALFORMED.search(str(error)):
                 raise CannotRunError("failed", "Invalid", str(error)) from None
-            if error.status in (400, 403, 404, 422):
+            if error.status in (*_REFUSALS, 404):
                 raise CannotRunError("rejected", "Refused", str(error)) from None
             if error.status != 409:
                 raise
@@ -165,10 +169,23 @@ class KubernetesExecutor:
                 "PATCH", path, {"metadata": metadata, "spec": _KIND.suspension(phase != "started")}
             )
         except KubeError as error:
-            if error.status in (404, 409):
-                return False
-            raise
+            if error.status in _REFUSALS and phase == "started":
+                raise CannotRunError("rejected", "Refused", str(error)) from None
+            if error.status in _REFUSALS:  # If it may not be suspended, deleting is the only way to stop it.
+                await self._delete(path, {"resourceVersion": version})
+            elif error.status not in (404, 409):
+                raise
+            return False
         return True
+
+    async def _delete(self, path: str, preconditions: dict[str, str]) -> None:
+        try:
+            await self._api.request(
+                "DELETE", path, {"propagationPolicy": "Background", "preconditions": preconditions}
+            )
+        except KubeError as error:
+            if error.status not in (404, 409):
+                raise
 
     async def stop(self, key: str) -> Observation:
         self._fresh.discard(key)
@@ -181,8 +198,15 @@ class KubernetesExecutor:
             if item is not None and (_phase(item) != "stopped" or not item["spec"].get("suspend")):
                 await self._set_phase(_path_of(item), item["metadata"]["resourceVersion"], "stopped")
                 continue
-            busy = item is not None and _KIND.progress(item["spec"], item.get("status", {})).active
-            busy = busy or any(_may_be_running(pod) for pod in await self._pods(key, namespace))
+            pods = [pod for pod in await self._pods(key, namespace) if _may_be_running(pod)]
+            for pod in pods if item is None else ():  # The Job may have been deleted without its pods.
+                if not (metadata := pod["metadata"]).get("deletionTimestamp"):
+                    await self._delete(
+                        path_of(_PODS, metadata["namespace"], metadata["name"]), {"uid": metadata["uid"]}
+                    )
+            busy = bool(pods) or (
+                item is not None and _KIND.progress(item["spec"], item.get("status", {})).active
+            )
             # Twice in a row, since the Job controller may have been making pods as we suspended it.
             if quiet and not busy:
                 return Observation("stopped")
@@ -197,18 +221,17 @@ class KubernetesExecutor:
         self._fresh.discard(key)
         if (known := self._known.get(key)) is None:
             return
-        try:
-            if not keep:
-                options = {"propagationPolicy": "Background", "preconditions": {"uid": known.uid}}
-                await self._api.request("DELETE", known.path, options)
-            elif known.ttl is not None and known.ttl.isdigit():
-                metadata = {"uid": known.uid, "annotations": {_TTL_ANNOTATION: None}}
+        if not keep:
+            await self._delete(known.path, {"uid": known.uid})
+        elif known.ttl is not None and known.ttl.isdecimal():
+            metadata = {"uid": known.uid, "annotations": {_TTL_ANNOTATION: None}}
+            try:
                 await self._api.request(
                     "PATCH", known.path, {"metadata": metadata, "spec": {_TTL_FIELD: int(known.ttl)}}
                 )
-        except KubeError as error:
-            if error.status not in (404, 409):
-                raise
+            except KubeError as error:
+                if error.status not in (*_REFUSALS, 404, 409):
+                    raise
 
     async def logs(self, key: str) -> AsyncGenerator[LogPiece, None]:
         if key not in self._known:
@@ -238,7 +261,8 @@ class KubernetesExecutor:
 def _suspended(manifest: Manifest) -> Manifest:
     spec = manifest["spec"] | _KIND.suspension(True)
     annotations = dict(manifest["metadata"].get("annotations", {}))
-    annotations.pop(_PHASE_ANNOTATION, None)  # The manifest may be a worker's copy, submitted again.
+    for ours in (_PHASE_ANNOTATION, _TTL_ANNOTATION):  # The manifest may be a worker's copy, submitted again.
+        annotations.pop(ours, None)
     if (ttl := spec.pop(_TTL_FIELD, None)) is not None:
         annotations[_TTL_ANNOTATION] = str(ttl)
     return manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}, "spec": spec}

@@ -1,6 +1,7 @@
 """Turns a pod template into the commands and environments of local processes."""
 
 import re
+import shutil
 from typing import Literal
 
 import msgspec
@@ -74,7 +75,10 @@ def _command(
     fields: dict[str, str],
     directory: str,
 ) -> Command:
-    if not container.command and not container.args:
+    # With no command, the args are usually the whole command line; else they are for the image's entrypoint.
+    if not container.command and not (
+        container.args and shutil.which(container.args[0], path=base.get("PATH"))
+    ):
         raise _cannot(f"it ignores the image, so container {container.name} needs a command")
     if container.env_from:
         raise _cannot(f"it has no ConfigMaps or Secrets for the envFrom of container {container.name}")

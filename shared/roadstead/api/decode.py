@@ -13,7 +13,13 @@ T = TypeVar("T")
 
 _ERROR = re.compile(r"(?P<problem>.*?)(?: - at `\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
 _FIELD_ERROR = re.compile(r"Object (contains unknown|missing required) field `(.*)`", re.DOTALL)
-_TYPE_WORDS = {"`str`": "text", "`int`": "a whole number", "`bool`": "true or false", "`array`": "a list"}
+_TYPE_WORDS = {
+    "`str`": "text",
+    "`int`": "a whole number",
+    "`bool`": "true or false",
+    "`array`": "a list",
+    "`float`": "a fraction",
+}
 
 
 class Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, frozen=True):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from roadstead.api.yaml_reader import MAX_DEPTH, TOO_DEEP, field_path, read_yaml
+from roadstead.api.yaml_reader import MAX_DEPTH, TOO_DEEP, field_path, read_yaml, whole
 from roadstead.errors import InvalidError, RoadsteadError, quoted
 
 MAX_BODY_BYTES = 8 * 2**20
@@ -16,7 +16,7 @@ MAX_MANIFEST_BYTES = 256 * 2**10
 
 Manifest = dict[str, Any]
 
-_BETWEEN_JSON = re.compile(r"(?:\s+|---)*")
+_BETWEEN_JSON = re.compile(r"(?:\s+|---|#[^\r\n]*)*")
 # Files that were saved with a byte order mark and then joined have one in front of each part.
 _MARK_AT_LINE_START = re.compile("^\ufeff+", re.MULTILINE)
 
@@ -60,27 +60,35 @@ def read_documents(data: bytes, source: str = "") -> Iterator[Document]:
 
 
 def read_values(data: bytes) -> Iterator[Any]:
+    """JSON for as long as it is JSON, since YAML parsers stumble on some of it, and then YAML."""
     text = _decode(data)
-    start = _skip_separators(text, 0)
-    if not text.startswith(("{", "["), start):
-        yield from read_yaml(text)
-        return
-    values: list[Any] = []
-    try:
-        values.extend(_read_json(text, start))
-    except json.JSONDecodeError as broken:
-        # YAML's flow style starts as JSON does.
+    decoder = json.JSONDecoder(
+        object_pairs_hook=_json_object, parse_float=lambda digits: whole(float(digits))
+    )
+    end = 0
+    while text.startswith(("{", "["), start := _skip_separators(text, end)):
         try:
-            values = list(read_yaml(text))
-        except InvalidError as error:
-            yield from values
-            if error.field:
-                raise
-            where = f"line {broken.lineno}, column {broken.colno}"
-            raise InvalidError("", f"not valid JSON: {broken.msg} ({where})") from None
-    except InvalidError:
-        yield from values
-        raise
+            value, end = _read_json(decoder, text, start)
+        except json.JSONDecodeError as broken:
+            yield from _read_flow_yaml(text, end, broken)
+            return
+        yield value
+    if start < len(text):
+        yield from _read_yaml_from(text, end)
+
+
+def _read_yaml_from(text: str, position: int) -> Iterator[Any]:
+    return read_yaml("\n" * text.count("\n", 0, position) + text[position:])  # Lines keep their numbers.
+
+
+def _read_flow_yaml(text: str, position: int, broken: json.JSONDecodeError) -> Iterator[Any]:
+    """YAML's flow style starts as JSON does. If it is not that either, it was meant to be JSON."""
+    values = _read_yaml_from(text, position)
+    try:
+        yield next(value for value in values if value is not None)
+    except InvalidError as error:
+        where = f"line {broken.lineno}, column {broken.colno}"
+        raise error if error.field else InvalidError("", f"not valid JSON: {broken.msg} ({where})") from None
     yield from values
 
 
@@ -114,20 +122,17 @@ def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _read_json(text: str, position: int) -> Iterator[Any]:
-    decoder = json.JSONDecoder(object_pairs_hook=_json_object)
-    while position < len(text):
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except RecursionError:
-            raise InvalidError("", TOO_DEEP) from None
-        except json.JSONDecodeError:
-            raise
-        except ValueError:
-            raise InvalidError("", "a number has too many digits") from None
-        _check_json(value, [])
-        yield value
-        position = _skip_separators(text, position)
+def _read_json(decoder: json.JSONDecoder, text: str, position: int) -> tuple[Any, int]:
+    try:
+        value, end = decoder.raw_decode(text, position)
+    except RecursionError:
+        raise InvalidError("", TOO_DEEP) from None
+    except json.JSONDecodeError:
+        raise
+    except ValueError:
+        raise InvalidError("", "a number has too many digits") from None
+    _check_json(value, [])
+    return value, end
 
 
 def _check_json(value: Any, path: list[str | int]) -> None:
@@ -141,6 +146,8 @@ def _check_json(value: Any, path: list[str | int]) -> None:
                 _check_json(key, path)
             if type(child) is not str or not child.isascii():
                 _check_json(child, [*path, key])
+    elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise InvalidError(field_path(path), "a number has too many digits")
     elif isinstance(value, float) and not math.isfinite(value):
         raise InvalidError(field_path(path), "not a finite number")
     elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):

@@ -34,6 +34,11 @@ _TEXT_TAGS = {"!", "tag:yaml.org,2002:str"}
 _COLLECTION_TAGS = {None, "!", "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq"}
 
 
+def whole(number: float) -> int | float:
+    """As for kubectl, 5.0 is 5."""
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
 @lru_cache(maxsize=4096)
 def _typed(text: str) -> Any:
     if text in _WORDS:
@@ -44,7 +49,7 @@ def _typed(text: str) -> Any:
             return int(digits, 8)
         return int(digits) if digits.lstrip("+-").isdigit() else int(digits, 0)
     if _FLOAT.fullmatch(text) and math.isfinite(float(text)):
-        return float(text)
+        return whole(float(text))
     return text
 
 
@@ -170,6 +175,8 @@ def read_yaml(text: str) -> Iterator[Any]:
         where = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
         if "nesting depth" in (error.problem or ""):  # The scanner looks ahead, and can get there first.
             raise InvalidError("", f"{TOO_DEEP}{where}") from None
-        raise InvalidError("", f"not valid YAML or JSON: {error.problem}{where}") from None
+        line = text.split("\n", mark.line + 1)[mark.line :][:1] if mark else []
+        near = "".join(f" near {quoted(each.strip(' '), 40)}" for each in line if each.strip())
+        raise InvalidError("", f"not valid YAML or JSON: {error.problem}{where}{near}") from None
     except yaml.YAMLError as error:
         raise InvalidError("", f"not valid YAML or JSON: {' '.join(str(error).split())}") from None

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -83,9 +82,11 @@ class Shell:
 
     async def serve(self, topic: Topic[Q, A], answer: Callable[[Q], Awaitable[A]]) -> None:
         async def reply(message: Msg, question: Q) -> None:
-            with suppress(nats.errors.Error, TimeoutError):  # The asker times out, and may ask again.
+            try:
                 async with asyncio.timeout(30):
                     await self._bus.publish(message.reply, msgspec.json.encode(await answer(question)))
+            except (nats.errors.Error, TimeoutError) as error:  # The asker times out, and may ask again.
+                log.warning("cannot answer on %s: %r", topic.subject, error)
 
         async def receive(message: Msg) -> None:
             if message.reply and (question := _decode(message, topic.question)) is not None:
