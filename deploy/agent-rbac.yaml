@@ -16,6 +16,13 @@ rules:
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [list, watch] # and create, with --create-namespaces
+# To see whether a job can start here. Only metadata is asked for, and what is left out is taken to exist.
+- apiGroups: [""]
+  resources: [secrets, serviceaccounts, persistentvolumeclaims]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, create, update] # the last two for those that travel with a job
 - apiGroups: [kueue.x-k8s.io]
   resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors]
   verbs: [list, watch]

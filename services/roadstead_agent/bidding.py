@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from roadstead.admission.engine import Engine
+from roadstead.admission.job import State
+from roadstead.fleet.site import Site
 from roadstead.protocol.machine import Agenda, Effect, Write
 from roadstead.protocol.messages import Offer
 from roadstead.protocol.records import Claim
 from roadstead.protocol.streams import CLAIMS
-from roadstead_agent.site import Site
+from roadstead_agent.needs import Needs
 
 MAX_HOLDS = 64
 HOLD_SECONDS = 10.0
@@ -27,7 +29,10 @@ class Bidder:
     def __init__(self, engine: Engine) -> None:
         self.offers: dict[str, Offer] = {}
         self.agenda = Agenda()
+        self.needs = Needs(self.agenda)
         self._engine = engine
+        self._owed_word: set[str] = set()
+        """Offers whose dispatcher wants to hear if they cannot start here."""
         self._holds: dict[str, _Hold] = {}
         self._claims: dict[str, str] = {}
 
@@ -38,6 +43,8 @@ class Bidder:
     def offer(self, offer: Offer) -> None:
         self.offers[offer.job.key] = offer
         self.agenda.add(offer.job.key)
+        if offer.tell_if_full:
+            self._owed_word.add(offer.job.key)
 
     def withdraw(self, key: str) -> None:
         if self.offers.pop(key, None) is not None:
@@ -74,18 +81,33 @@ class Bidder:
 
     def reconcile(self, key: str, site: Site, now: float) -> list[Effect]:
         offer, job = self.offers.get(key), self._engine.jobs.get(key)
-        if offer is None or site.refusal(offer.job):
+        if offer is None or site.refusal(offer.job.namespace):
             self._holds.pop(key, None)
             if job is not None:
                 self._engine.release(job)
         elif job is None:
-            self._engine.submit(site.job_for(offer.job), now)
+            if self.needs.lack(offer.job, now) == "":
+                self._engine.submit(site.job_for(offer.job), now)
         else:
             if job.priority != offer.job.priority:
                 self._engine.reprioritize(job, None, offer.job.priority)
             if (hold := self._holds.get(key)) is not None:
                 return self._mind_hold(key, offer, hold, now)
         return []
+
+    def take_passes(self, site: Site) -> list[str]:
+        """Call it when the engine has settled: an offer that has no room by then finds the cluster full."""
+        if not self.spare_holds:
+            return []
+        passed, undecided = [], set()
+        for key in self._owed_word & self.offers.keys():
+            job, posting = self._engine.jobs.get(key), self.offers[key].job
+            if job is None and not (site.refusal(posting.namespace) or self.needs.known_lack(posting)):
+                undecided.add(key)
+            elif job is None or job.state is not State.RUNNING:
+                passed.append(key)
+        self._owed_word = undecided
+        return passed
 
     def _mind_hold(self, key: str, offer: Offer, hold: _Hold, now: float) -> list[Effect]:
         if now < hold.claim_at:

@@ -9,10 +9,10 @@ from roadstead.api.documents import Manifest
 from roadstead.api.objects import ConfigObject
 from roadstead.api.resources import BY_KIND
 from roadstead.errors import InvalidError
+from roadstead.fleet.site import Site, open_catalog, read_worker_object
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.watch import follow
 from roadstead_agent.executor import Spawn
-from roadstead_agent.site import Site, open_catalog, read_worker_object
 
 log = logging.getLogger(__name__)
 
@@ -104,5 +104,5 @@ class ClusterSite:
             catalog if has_quota else open_catalog(),
             has_quota,
             None if self._any_namespace else frozenset(self._mirrors["Namespace"].objects),
-            [entry for entry in entries if isinstance(entry, str)],
+            tuple(entry for entry in entries if isinstance(entry, str)),
         )

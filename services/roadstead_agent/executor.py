@@ -7,8 +7,8 @@ import msgspec
 
 from roadstead.api.documents import Manifest
 from roadstead.errors import RoadsteadError
-from roadstead.protocol.messages import LogPiece
-from roadstead.protocol.records import Outcome
+from roadstead.jobs.needs import Need
+from roadstead.protocol.records import Outcome, PodView, Remains
 
 CLUSTER_LABEL = "roadstead.dev/cluster"
 UID_LABEL = "roadstead.dev/workload-uid"
@@ -30,6 +30,9 @@ class Observation(msgspec.Struct, frozen=True):
     message: str = ""
     interrupted: bool = False
     """Somebody else stopped or deleted the job. Its pods may still be there."""
+    failing: bool = False
+    """It is bound to fail, and its pods are about to be removed."""
+    remains: Remains | None = None
     ready: bool = False
     needed: dict[str, int] = {}
     status: Manifest = {}
@@ -52,12 +55,14 @@ class Observer(Protocol):
 
 class Executor(Protocol):
     """Runs are named by run key. Every call is safe to repeat, and one that raises `RoadsteadError` or
-    `OSError` is repeated. The calls for one run never overlap."""
+    `OSError` is repeated. The calls that change one run never overlap."""
 
     async def open(self, observer: Observer, spawn: Spawn) -> None:
         """Returns once it knows which runs exist."""
 
-    async def create(self, key: str, manifest: Manifest) -> str:
+    async def missing(self, namespace: str, needs: tuple[Need, ...]) -> list[Need]: ...
+
+    async def create(self, key: str, manifest: Manifest, config_maps: list[Manifest]) -> str:
         """Make the job's object, suspended, and return its UID."""
 
     async def start(self, key: str, object_uid: str) -> None:
@@ -69,4 +74,10 @@ class Executor(Protocol):
     async def retire(self, key: str, keep: bool) -> None:
         """Its final report is stored. Remove the object and its logs, unless they are to be kept."""
 
-    def logs(self, key: str) -> AsyncGenerator[LogPiece, None]: ...
+    async def pods(self, key: str) -> list[PodView]:
+        """Oldest first."""
+
+    def read_log(
+        self, key: str, pod: str, container: str, tail: int | None, follow: bool
+    ) -> AsyncGenerator[str, None]:
+        """All of it or its last `tail` lines, and with `follow` what comes until the container ends."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from roadstead.protocol.machine import Effect, Send
+from roadstead.protocol.machine import Effect, Send, in_batches
 from roadstead.protocol.messages import HEARTBEAT_SECONDS, Heartbeat, OfferBatch, heartbeat_subject
 
 
@@ -28,8 +28,8 @@ class Feed:
         self._expected = (batch.epoch, batch.serial + 1)
         return True
 
-    def beat(self, now: float, running: int) -> list[Effect]:
-        if 0 <= now - self._beat_at < HEARTBEAT_SECONDS:
+    def beat(self, now: float, passed: list[str]) -> list[Effect]:
+        if not passed and 0 <= now - self._beat_at < HEARTBEAT_SECONDS:
             return []
         self._beat_at = now
-        return [Send(self._subject, Heartbeat(self._name, running))]
+        return [Send(self._subject, Heartbeat(self._name, keys)) for keys in list(in_batches(passed)) or [()]]

@@ -1,46 +1,128 @@
 """Serves logs over the bus a page at a time, so that the reader sets the pace."""
 
+import asyncio
 import secrets
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
 
-from roadstead.errors import RoadsteadError
+from roadstead.errors import RoadsteadError, quoted
 from roadstead.protocol.machine import MAX_BATCH_BYTES, encoded_size
-from roadstead.protocol.messages import LogPage, LogPiece, LogRequest
-from roadstead_agent.executor import Executor
+from roadstead.protocol.messages import LogPage, LogRequest
+from roadstead.protocol.records import LogPiece, PodView
+from roadstead_agent.executor import Executor, Spawn
 
-_MAX_OPEN = 32
-_IDLE_SECONDS = 300.0
-_PAGE_SECONDS = 2.0
+_MAX_OPEN = 64
+# Each takes a connection to the API server, and the agent needs some for itself.
+_MAX_STREAMS = 48
+_IDLE_SECONDS, _IDLE_FOLLOWING_SECONDS = 300.0, 30.0
+_PAGE_SECONDS = 1.0
+_POLL_SECONDS = 0.25
+_LONGEST_LINE = 2**16
+
+
+@dataclass(slots=True)
+class _Session:
+    request: LogRequest
+    pieces: asyncio.Queue[LogPiece | str] = field(default_factory=lambda: asyncio.Queue(16))
+    """Text instead of a piece ends it: an error, or "" if all went well."""
+    asked_at: float = field(default_factory=time.monotonic)
 
 
 class LogServer:
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Executor, spawn: Spawn, is_running: Callable[[str], bool]) -> None:
         self._executor = executor
-        self._open: dict[str, tuple[float, AsyncGenerator[LogPiece, None]]] = {}
+        self._spawn = spawn
+        self._is_running = is_running
+        self._sessions: dict[str, _Session] = {}
+        self._streams = asyncio.Semaphore(_MAX_STREAMS)
 
     async def page(self, request: LogRequest) -> LogPage:
-        if request.cursor and request.cursor not in self._open:
-            return LogPage(error="the agent has closed this log; ask again")
-        source = self._open.pop(request.cursor)[1] if request.cursor else self._executor.logs(request.run)
-        await self._close_stale()
-        pieces, size, began = [], 0, time.monotonic()
-        try:
-            async for piece in source:
-                pieces.append(piece)
-                size += encoded_size(piece)
-                if size >= MAX_BATCH_BYTES or time.monotonic() - began > _PAGE_SECONDS:
-                    cursor = secrets.token_hex(8)
-                    self._open[cursor] = (time.monotonic(), source)
-                    return LogPage(tuple(pieces), cursor)
-        except (RoadsteadError, OSError) as error:
-            return LogPage(tuple(pieces), error=str(error))
-        return LogPage(tuple(pieces))
+        cursor = request.cursor or secrets.token_hex(8)
+        if not request.cursor and len(self._sessions) < _MAX_OPEN:
+            self._sessions[cursor] = _Session(request)
+            self._spawn(self._serve(cursor))
+        if (session := self._sessions.get(cursor)) is None:
+            return LogPage(error="the agent has closed this log, or has too many open; ask again")
+        session.asked_at = time.monotonic()
+        pieces: list[LogPiece] = []
+        size = 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PAGE_SECONDS):
+                while size < MAX_BATCH_BYTES and not (
+                    pieces and session.request.follow and session.pieces.empty()
+                ):
+                    if isinstance(piece := await session.pieces.get(), str):
+                        del self._sessions[cursor]
+                        return LogPage(tuple(pieces), error=piece)
+                    pieces.append(piece)
+                    size += encoded_size(piece)
+        return LogPage(tuple(pieces), cursor)
 
-    async def _close_stale(self) -> None:
-        while self._open:
-            cursor, (used_at, source) = next(iter(self._open.items()))
-            if len(self._open) < _MAX_OPEN and time.monotonic() - used_at < _IDLE_SECONDS:
-                return
-            del self._open[cursor]
-            await source.aclose()
+    async def _serve(self, cursor: str) -> None:
+        """Until the last page has been fetched, or nobody asks any more."""
+        session = self._sessions[cursor]
+        patience = _IDLE_FOLLOWING_SECONDS if session.request.follow else _IDLE_SECONDS
+        async with asyncio.TaskGroup() as tasks:
+            reading = tasks.create_task(self._read_to_the_end(session))
+            while cursor in self._sessions and time.monotonic() - session.asked_at < patience:  # noqa: ASYNC110
+                await asyncio.sleep(1)
+            self._sessions.pop(cursor, None)
+            reading.cancel()
+
+    async def _read_to_the_end(self, session: _Session) -> None:
+        ending = ""
+        try:
+            await self._read(session)
+        except* (RoadsteadError, OSError) as errors:
+            ending = str(errors.exceptions[0])
+        await session.pieces.put(ending)
+
+    async def _read(self, session: _Session) -> None:
+        request, begun = session.request, set()
+        async with asyncio.TaskGroup() as followers:
+            while True:
+                more_may_come = request.follow and self._is_running(request.run)
+                pods = await self._executor.pods(request.run)
+                for source in ((pod.name, container) for pod in pods for container in pod.containers):
+                    if request.selects(*source) and source not in begun:
+                        begun.add(source)
+                        copying = self._copy(session, *source)
+                        if request.follow:
+                            followers.create_task(copying)
+                        else:
+                            await copying
+                if not more_may_come:
+                    break
+                await asyncio.sleep(_POLL_SECONDS)
+        if not begun:
+            raise RoadsteadError(_why_nothing(request, pods))
+
+    async def _copy(self, session: _Session, pod: str, container: str) -> None:
+        request, rest = session.request, ""
+        await session.pieces.put(LogPiece(pod, container, ""))
+        log = self._executor.read_log(request.run, pod, container, request.tail, request.follow)
+        async with self._streams, aclosing(log):
+            async for text in log:
+                rest += text  # Whole lines, since those of several pods are mixed.
+                cut = len(rest) if len(rest) > _LONGEST_LINE else rest.rfind("\n") + 1
+                if cut:
+                    await session.pieces.put(LogPiece(pod, container, rest[:cut]))
+                    rest = rest[cut:]
+        if rest:
+            await session.pieces.put(LogPiece(pod, container, rest))
+
+
+def _why_nothing(request: LogRequest, pods: list[PodView]) -> str:
+    if not pods:
+        return "the job has no pods there"
+    if not (chosen := [pod for pod in pods if request.pod in ("", pod.name)]):
+        return (
+            f"there is no pod {quoted(request.pod)}; the pods are {', '.join(pod.name for pod in pods[:10])}"
+        )
+    if containers := sorted({name for pod in chosen for name in pod.containers}):
+        return (
+            f"there is no container {quoted(request.container)}; the containers are {', '.join(containers)}"
+        )
+    return f"no container has started; pod {chosen[0].name} is {chosen[0].reason or chosen[0].phase}"

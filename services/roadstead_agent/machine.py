@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from roadstead.admission.engine import Engine
 from roadstead.admission.explain import Explainer
 from roadstead.admission.job import Decision, Evicted, Proposed, Reprioritized, State
+from roadstead.fleet.site import Site
 from roadstead.protocol.machine import Effect, Machine, Write
 from roadstead.protocol.messages import OfferBatch, Question
 from roadstead.protocol.records import ClusterRecord, Grant, Part, Record, Report
@@ -14,7 +15,6 @@ from roadstead.protocol.streams import CLAIMS, CLUSTERS, REPORTS, name_token, pa
 from roadstead_agent.bidding import Bidder
 from roadstead_agent.feed import Feed
 from roadstead_agent.runs import Runs
-from roadstead_agent.site import Site
 
 
 class AgentMachine(Machine):
@@ -24,7 +24,7 @@ class AgentMachine(Machine):
         self.site = site
         """Replace it when the cluster's configuration changes."""
         self._configured: Site | None = None
-        self._bidder = Bidder(self.engine)
+        self.bidder = Bidder(self.engine)
         self._feed = Feed(cluster, secret)
         self._subject = CLUSTERS.subject(name_token(cluster))
         self._record = record
@@ -34,7 +34,7 @@ class AgentMachine(Machine):
     def on_record(self, subject: str, seq: int, record: Record) -> None:
         key = parse_run_subject(subject)[1]
         if isinstance(record, Grant):
-            self._bidder.hand_over(key)
+            self.bidder.hand_over(key)
             self.runs.on_grant(key, record)
         elif isinstance(record, Report):
             self.runs.on_report(key, seq, record)
@@ -43,16 +43,16 @@ class AgentMachine(Machine):
         if not isinstance(message, OfferBatch) or not self._feed.accepts(message):
             return
         if message.serial == 0:
-            self._bidder.start_afresh()
+            self.bidder.start_afresh()
         for key in message.withdrawn:
-            self._bidder.withdraw(key)
+            self.bidder.withdraw(key)
         for offer in message.offers:
             if not self.runs.knows(offer.job.key):
-                self._bidder.offer(offer)
+                self.bidder.offer(offer)
 
     def on_stored(self, write: Write, seq: int) -> None:
         if write.stream is CLAIMS:
-            self._bidder.on_claim(write.subject, won=True)
+            self.bidder.on_claim(write.subject, won=True)
         elif write.stream is REPORTS:
             self.on_record(write.subject, seq, write.record)
         else:
@@ -60,7 +60,7 @@ class AgentMachine(Machine):
 
     def on_conflict(self, write: Write, seq: int, current: Record | None) -> None:
         if write.stream is CLAIMS:
-            self._bidder.on_claim(write.subject, won=False)
+            self.bidder.on_claim(write.subject, won=False)
         elif current is not None:
             self.on_record(write.subject, seq, current)
         else:
@@ -76,27 +76,27 @@ class AgentMachine(Machine):
         while True:
             for key in self.runs.agenda.take(now):
                 effects += self.runs.reconcile(key, self.site, now)
-            for key in self._bidder.agenda.take(now):
+            for key in self.bidder.agenda.take(now):
                 if not self.runs.knows(key):
-                    effects += self._bidder.reconcile(key, self.site, now)
-            decisions = self.engine.schedule(now, self._bidder.spare_holds)
+                    effects += self.bidder.reconcile(key, self.site, now)
+            decisions = self.engine.schedule(now, self.bidder.spare_holds)
             for decision in decisions:
                 self._follow(decision, now)
-            if not (decisions or self.runs.agenda or self._bidder.agenda):
-                return effects + self._announce() + self._feed.beat(now, len(self.runs.live))
+            if not (decisions or self.runs.agenda or self.bidder.agenda):
+                effects += self.bidder.needs.flush(now) + self._announce()
+                return effects + self._feed.beat(now, self.bidder.take_passes(self.site))
 
     def _configure(self) -> None:
         site = self._configured = self.site
-        postings = [offer.job for offer in self._bidder.offers.values()] + [
+        postings = [offer.job for offer in self.bidder.offers.values()] + [
             run.job for run in self.runs.live.values()
         ]
         for posting in postings:
             if posting is not None and (job := self.engine.jobs.get(posting.key)) is not None:
                 job.fallback_queue = site.fallback_queue(posting)
         self.engine.configure(site.catalog)
-        self._bidder.agenda.add_all(self._bidder.offers)
-        queues = tuple(item.key for item in site.catalog.every("ClusterQueue")) if site.has_quota else None
-        self._record = replace(self._record, queues=queues)
+        self.bidder.agenda.add_all(self.bidder.offers)
+        self._record = replace(self._record, site=site.record())
 
     def _follow(self, decision: Decision, now: float) -> None:
         key = decision.job.uid
@@ -104,9 +104,9 @@ class AgentMachine(Machine):
             return
         if key not in self.runs.live:
             if isinstance(decision, Evicted):
-                self._bidder.let_go(key, now)
+                self.bidder.let_go(key, now)
             else:
-                self._bidder.hold(key, now, preempts=isinstance(decision, Proposed))
+                self.bidder.hold(key, now, preempts=isinstance(decision, Proposed))
         elif isinstance(decision, Evicted):
             self.runs.stop(key, decision.reason, decision.message)
         else:
@@ -123,15 +123,18 @@ class AgentMachine(Machine):
         explainer = Explainer(now)
         reasons = {}
         for key in question.about:
-            offer, run, job = self._bidder.offers.get(key), self.runs.live.get(key), self.engine.jobs.get(key)
+            offer, run, job = self.bidder.offers.get(key), self.runs.live.get(key), self.engine.jobs.get(key)
             wait = explainer.explain(job) if job else None
-            if offer is not None and (refusal := self.site.refusal(offer.job)):
+            if offer is not None and (
+                refusal := self.site.refusal(offer.job.namespace) or self.bidder.needs.known_lack(offer.job)
+            ):
                 reasons[key] = refusal
             elif run is not None and run.trouble:
                 reasons[key] = run.trouble
             elif wait is not None:
-                hints = self.site.unusable[:3] if wait.outlook == "Misconfigured" else []
-                reasons[key] = "; ".join([wait.message, *hints])
+                reasons[key] = (
+                    self.site.with_hints(wait.message) if wait.outlook == "Misconfigured" else wait.message
+                )
             elif offer is not None and job is not None and job.state is State.RUNNING:
                 reasons[key] = "it has room, and is claiming the job"
         return reasons

@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from roadstead.admission.engine import Engine
 from roadstead.admission.explain import Explainer
 from roadstead.admission.job import Admission, State
 from roadstead.api.documents import Manifest
+from roadstead.fleet.site import Site
 from roadstead.jobs import JOB_KINDS
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.machine import Agenda, Effect, Write
 from roadstead.protocol.records import RESULTS, Grant, Posting, Report
 from roadstead.protocol.streams import REPORTS, run_subject
 from roadstead_agent.executor import CLUSTER_LABEL, Observation, run_labels
-from roadstead_agent.site import Site
 
 RETRY_SECONDS = 1.0
 CREATE_PATIENCE_SECONDS = 60.0
@@ -27,6 +28,7 @@ class Order(Effect, frozen=True):
     action: Literal["create", "start", "stop", "keep", "remove"]
     key: str
     manifest: Manifest = {}
+    config_maps: list[Manifest] = []
     object_uid: str = ""
 
 
@@ -64,6 +66,10 @@ class Runs:
 
     def knows(self, key: str) -> bool:
         return key in self.live or key in self._ended
+
+    def is_running(self, key: str) -> bool:
+        run = self.live.get(key)
+        return run is not None and key not in self._ended and not (run.report and run.report.outcome)
 
     def _run(self, key: str) -> Run:
         self.agenda.add(key)
@@ -179,14 +185,15 @@ class Runs:
         if run.grant is None or run.started or run.busy or not has_room:
             return None
         if not run.object_uid:
-            return Order("create", run.key, self._manifest(run.grant, run.key))
+            config_maps = msgspec.json.decode(run.grant.config_maps) or []
+            return Order("create", run.key, self._manifest(run.grant, run.key), config_maps)
         # The UID is stored before the job may start, so that no restart can ever create it again.
         return Order("start", run.key, object_uid=run.object_uid) if run.stored else None
 
     def _make_room(self, run: Run, site: Site, now: float) -> bool:
         """With a hold there is room already. Without one the job is admitted afresh, or rejected."""
         assert run.job is not None
-        refusal = site.refusal(run.job)
+        refusal = site.refusal(run.job.namespace)
         if (job := self._engine.jobs.get(run.key)) is None:
             self._engine.submit(job := site.job_for(run.job), now)
         if (
@@ -220,7 +227,9 @@ class Runs:
             report = replace(report, job=run.job, admission=job.admission if job else None)
             return run.report if run.report and replace(run.report, at=now) == report else report
         reason, message = run.stop if run.stop and news.outcome == "stopped" else (news.reason, news.message)
-        return replace(report, state=news.outcome, reason=reason, message=message[:2000])
+        return replace(
+            report, state=news.outcome, reason=reason, message=message[:2000], remains=news.remains
+        )
 
     def _manifest(self, grant: Grant, key: str) -> Manifest:
         """The job with both sides' flavors and our marks in it. The stored manifest is never changed."""

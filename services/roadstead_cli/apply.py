@@ -25,7 +25,8 @@ def apply(args: Namespace) -> None:
             _submit(client, documents, body, args.namespace, dry_run=True)
     for documents, body in requests:
         for item in _submit(client, documents, body, args.namespace, dry_run=dry_run):
-            name = f"{BY_KIND[item['kind']].qualified}/{item['name']}"
+            kind = BY_KIND[item["kind"]].qualified if item["kind"] in BY_KIND else item["kind"].lower()
+            name = f"{kind}/{item['name']}"
             print(name, item["action"], *["(server dry run)"] * dry_run)
             for note in item["notes"]:
                 print(f"note: {name}: {note}", file=sys.stderr)
@@ -71,8 +72,10 @@ def delete(args: Namespace) -> int:
     if args.filename and (args.targets or args.selector or args.all):
         raise InvalidError("--filename", "cannot be used with names, --selector or --all")
     if args.filename:
+        documents = read_manifests(args.filename, recursive=args.recursive)
+        # A ConfigMap is part of the job that it came with.
         targets = [
-            _target(each, args.namespace) for each in read_manifests(args.filename, recursive=args.recursive)
+            _target(each, args.namespace) for each in documents if each.manifest.get("kind") != "ConfigMap"
         ]
     else:
         chosen = read_targets(args, needs_choice=True)

@@ -22,7 +22,13 @@ def parse_arguments(words: list[str]) -> Namespace:
         command.set_defaults(run=run)
         return command
 
-    for declare in (_local_commands, _reading_commands, _writing_commands, _service_commands):
+    for declare in (
+        _local_commands,
+        _reading_commands,
+        _writing_commands,
+        _cluster_commands,
+        _service_commands,
+    ):
         declare(add)
     # As with kubectl, names may come after flags.
     args, rest = parser.parse_known_args(["--prefix=true" if word == "--prefix" else word for word in words])
@@ -87,8 +93,15 @@ def _reading_commands(add: AddCommand) -> None:
     _selecting(
         _client_command(add, "describe", "describe.run", "Show an object in full, and why a job waits")
     )
-    logs = _client_command(add, "logs", "jobs.logs", "Print the logs of a job's pods")
+    logs = _client_command(add, "logs", "logs.run", "Print the logs of a job's pods")
     logs.add_argument("--prefix", choices=("true", "false"), help="name the pod on each line")
+    logs.add_argument("-f", "--follow", action="store_true", help="go on until the attempt ends")
+    logs.add_argument("--tail", type=int, default=-1, metavar="N", help="only each container's last N lines")
+    logs.add_argument("--pod", default="", metavar="NAME")
+    logs.add_argument("-c", "--container", default="", metavar="NAME")
+    logs.add_argument(
+        "--attempt", default="", metavar="N", help="an earlier attempt, of which a tail is kept"
+    )
     wait = _selecting(_client_command(add, "wait", "jobs.wait", "Wait for a condition"), needs_all=True)
     wait.add_argument("--for", dest="goal", required=True, metavar="condition=NAME|delete")
     wait.add_argument("--timeout", default="30s", help="such as 90s or 5m (default: 30s)")
@@ -114,6 +127,19 @@ def _writing_commands(add: AddCommand) -> None:
         add, "prioritize", "jobs.prioritize", "Give a job another WorkloadPriorityClass"
     )
     prioritize.add_argument("--class", dest="priority_class", required=True, metavar="NAME")
+
+
+def _cluster_commands(add: AddCommand) -> None:
+    for name, summary in (
+        ("cordon", "Send no new jobs to a cluster"),
+        ("uncordon", "Send jobs to a cluster again"),
+        ("drain", "Cordon a cluster, and move its jobs elsewhere"),
+    ):
+        command = _client_command(add, name, f"clusters.{name}", summary, targets=False)
+        command.add_argument("cluster", metavar="CLUSTER")
+    command.add_argument(
+        "--timeout", default="10m", help="how long to wait for its jobs to stop (default: 10m)"
+    )
 
 
 def _setting(command: ArgumentParser, flag: str, summary: str, default: Any = None, **options: Any) -> None:
@@ -150,6 +176,7 @@ def _service_commands(add: AddCommand) -> None:
     _setting(
         agent, "--executor", "how jobs run", "kubernetes", choices=("kubernetes", "process", "simulated")
     )
+    _setting(agent, "--labels", "the cluster's labels", metavar="KEY=VALUE,...")
     _setting(agent, "--queues", "a file of the cluster's own queues", metavar="FILE")
     _setting(
         agent, "--default-flavor", "supply an empty ResourceFlavor called default-flavor", action="store_true"

@@ -82,6 +82,17 @@ def _describe_workload(client: Client, workload: Item) -> None:
         }
     )
     _section("Clusters", ("NAME", "STATE"), list(account["clusters"].items()))
+    pods = [
+        (
+            each["name"],
+            each["phase"],
+            each.get("reason", ""),
+            each.get("exitCode", ""),
+            each.get("message", ""),
+        )
+        for each in account["pods"]
+    ]
+    _section("Pods", ("NAME", "PHASE", "REASON", "EXIT CODE", "MESSAGE"), pods)
     flavors = {
         each["name"]: each["flavors"] for each in field("admission", "podSetAssignments", default=())(status)
     }

@@ -1,64 +1,16 @@
-"""Commands about jobs that are under way: `logs`, `wait`, `activate`, `deactivate` and `prioritize`."""
+"""Commands about jobs that are under way: `wait`, `activate`, `deactivate` and `prioritize`."""
 
 import json
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import Any
 
 from roadstead.api.quantity import parse_duration
 from roadstead.client import ApiError, Client, route
-from roadstead.errors import RoadsteadError
 from roadstead_cli.targets import Target, connect, read_jobs, read_targets
 
 _MOST_NAMED = 10
-# How much is held back to learn whether a second pod follows. Past this, lines get their prefix anyway.
-_LOOK_AHEAD = 2**22
-
-
-def logs(args: Namespace) -> None:
-    client = connect(args)
-    for namespace, name in read_jobs(args):
-        pieces = _pieces(client.lines(route("workloads", name, "logs"), {"namespace": namespace}))
-        ahead, several = ([], args.prefix == "true") if args.prefix else _look_ahead(pieces)
-        if not args.prefix and not ahead:
-            print(f"job {name} has no pods yet", file=sys.stderr)
-        _print_logs(chain(ahead, pieces), several)
-
-
-def _pieces(lines: Iterable[dict[str, str]]) -> Iterator[tuple[str, str]]:
-    for line in lines:
-        if "error" in line:
-            raise RoadsteadError(line["error"])
-        yield f"[pod/{line['pod']}/{line['container']}] ", line["text"]
-
-
-def _look_ahead(pieces: Iterator[tuple[str, str]]) -> tuple[list[tuple[str, str]], bool]:
-    ahead, size = [], 0
-    for source, text in pieces:
-        ahead.append((source, text))
-        size += len(text)
-        if source != ahead[0][0] or size > _LOOK_AHEAD:
-            return ahead, True
-    return ahead, False
-
-
-def _print_logs(pieces: Iterable[tuple[str, str]], prefixed: bool) -> None:
-    current, mid_line = "", False
-    for source, text in pieces:
-        if mid_line and source != current:
-            print()
-            mid_line = False
-        current = source
-        if text:
-            if prefixed:
-                text = source * (not mid_line) + text[:-1].replace("\n", f"\n{source}") + text[-1]
-            sys.stdout.write(text)
-            mid_line = not text.endswith("\n")
-    if mid_line and prefixed:
-        print()
 
 
 def wait(args: Namespace) -> int:

@@ -9,7 +9,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from roadstead.api.objects import DEFAULT_FLAVOR, ConfigObject, read_object
+from roadstead.api.meta import check_labels
+from roadstead.api.objects import DEFAULT_FLAVOR, read_object
 from roadstead.client import default_data_dir
 from roadstead.errors import RoadsteadError
 from roadstead_cli.files import read_source
@@ -37,10 +38,11 @@ def dispatch(args: Namespace) -> None:
 
 
 def agent(args: Namespace) -> None:
+    from roadstead.fleet.site import read_queue_file
     from roadstead_agent.service import Settings, serve
 
     queues = [read_object(DEFAULT_FLAVOR)] if args.default_flavor else []
-    queues += read_worker_queues(*read_source(args.queues)) if args.queues else []
+    queues += read_queue_file(*read_source(args.queues)) if args.queues else []
     state_dir = args.state_dir or default_data_dir() / "workers" / args.cluster
     settings = Settings(
         args.nats_url,
@@ -51,14 +53,18 @@ def agent(args: Namespace) -> None:
         args.kubeconfig,
         args.kube_context,
         args.create_namespaces,
+        _read_labels(args.labels or ""),
     )
     _run(args, serve(settings))
 
 
-def read_worker_queues(data: bytes, source: str) -> list[ConfigObject]:
-    from roadstead_agent.site import read_queue_file
-
-    return read_queue_file(data, source)
+def _read_labels(text: str) -> dict[str, str]:
+    pairs = [pair.strip().partition("=") for pair in text.split(",") if pair.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise RoadsteadError("--labels must look like region=us-east,gpu=true")
+    labels = {key: value for key, _, value in pairs}
+    check_labels(labels, "--labels")
+    return labels
 
 
 def _run(args: Namespace, service: Coroutine[Any, Any, None]) -> None:

@@ -112,6 +112,20 @@ def _share(item: Item) -> object:
     return "inf" if share == 2**63 - 1 else share
 
 
+def _health(cluster: Item) -> str:
+    spec = cluster["spec"]
+    return _activity(cluster) + (",Draining" if spec["draining"] else ",Cordoned" if spec["cordoned"] else "")
+
+
+def _cluster_use(cluster: Item) -> str:
+    reserved, capacity = cluster["status"]["reserved"], cluster["status"].get("capacity", {})
+    uses = {
+        name: f"{reserved.get(name, 0)}/{capacity[name]}" if name in capacity else reserved[name]
+        for name in capacity | reserved
+    }
+    return _pairs(uses) if uses else "-"
+
+
 def _pairs(labels: Item) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items()) or "<none>"
 
@@ -138,9 +152,27 @@ _COLUMNS: dict[str, list[Column]] = {
     ],
     "Job": [("STATUS", _job_stage), ("COMPLETIONS", _completions), ("DURATION", _duration)],
     "Cluster": [
-        ("CONNECTED", _active("status")),
-        ("EXECUTOR", field("spec", "executor")),
+        ("STATUS", _health),
         ("RUNNING", field("status", "runningWorkloads")),
+        ("RESERVED", _cluster_use),
+        ("LABELS", lambda item: _pairs(item["metadata"]["labels"])),
+    ],
+    "Cordon": [("DRAIN", field("spec", "drain", default=False))],
+    "ManagedCluster": [("LABELS", lambda item: _pairs(item["metadata"].get("labels", {})))],
+    "ManagedClusterSetBinding": [("CLUSTERSET", field("spec", "clusterSet"))],
+    "Placement": [
+        ("SUCCEEDED", lambda item: conditions(item).get("PlacementSatisfied", {}).get("status", "Unknown")),
+        ("REASON", lambda item: conditions(item).get("PlacementSatisfied", {}).get("reason", "")),
+        ("SELECTEDCLUSTERS", field("status", "numberOfSelectedClusters")),
+    ],
+    "PlacementDecision": [
+        (
+            "CLUSTERS",
+            lambda item: (
+                ",".join(each["clusterName"] for each in field("status", "decisions", default=())(item))
+                or "<none>"
+            ),
+        ),
     ],
     "ClusterQueue": [("COHORT", field("spec", "cohortName")), *USE],
     "Cohort": USE,
@@ -159,8 +191,9 @@ _COLUMNS: dict[str, list[Column]] = {
 _WIDE_COLUMNS: dict[str, list[Column]] = {
     "Workload": [("PRIORITY", field("spec", "priority")), ("MESSAGE", remark)],
     "Cluster": [
+        ("EXECUTOR", field("spec", "executor")),
         ("VERSION", field("spec", "version")),
-        ("QUEUES", lambda item: ",".join(item["spec"]["queues"] or ["<none>"])),
+        ("QUEUES", lambda item: ",".join(item["spec"].get("queues") or ["<none>"])),
     ],
     "ClusterQueue": [("STRATEGY", field("spec", "queueingStrategy", default="BestEffortFIFO")), _MESSAGE],
     **{kind: [_MESSAGE] for kind in ("Cohort", "LocalQueue", "AdmissionCheck", "MultiKueueCluster")},
@@ -170,7 +203,7 @@ _WIDE_COLUMNS: dict[str, list[Column]] = {
 def columns_for(kind: str, *, wide: bool, with_namespace: bool) -> list[Column]:
     columns: list[Column] = [("NAMESPACE", field("metadata", "namespace"))] if with_namespace else []
     columns += [("NAME", field("metadata", "name")), *_COLUMNS.get(kind, [])]
-    if kind not in ("Cluster", "Cohort"):
+    if kind not in ("Cluster", "Cohort", "PlacementDecision"):
         columns.append(("AGE", lambda item: age(item["metadata"].get("creationTimestamp"))))
     return columns + _WIDE_COLUMNS.get(kind, []) * wide
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from roadstead.api.meta import check_name
 from roadstead.client import default_data_dir
 from roadstead.errors import InvalidError, quoted
+from roadstead.fleet.site import read_queue_file
 from roadstead_cli.files import read_source
-from roadstead_cli.launcher import read_worker_queues
 from roadstead_cli.local_fleet import run_fleet
 
 PROCESS_WARNING = (
@@ -60,5 +60,5 @@ def _read_workers(flags: list[str]) -> dict[str, bytes]:
         if name in workers:
             raise InvalidError("--worker", f"{quoted(name)} is given twice")
         workers[name], source = read_source(file) if file else (b"", "")
-        read_worker_queues(workers[name], source)
+        read_queue_file(workers[name], source)
     return workers

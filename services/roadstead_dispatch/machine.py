@@ -1,6 +1,5 @@
 """Takes each reservation through its attempt: offer, grant, perhaps revoke, close."""
 
-import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -11,7 +10,7 @@ from roadstead.protocol.messages import ClusterView, Heartbeat, Question, RoundV
 from roadstead.protocol.records import (
     Attempt,
     Claim,
-    ClusterRecord,
+    Decision,
     Grant,
     LedgerEntry,
     ObjectRecord,
@@ -25,14 +24,13 @@ from roadstead.protocol.records import (
 from roadstead.protocol.streams import ATTEMPTS, GRANTS, cluster_of, parse_run_subject, run_subject
 from roadstead.protocol.views import LedgerView, ObjectView, WorkloadView
 from roadstead_dispatch import attempts
-from roadstead_dispatch.fleet import Fleet
 from roadstead_dispatch.manifests import Manifests
-from roadstead_dispatch.nomination import Nomination, nominate
-from roadstead_dispatch.rounds import Rounds, posting
+from roadstead_dispatch.placing import Placer
+from roadstead_dispatch.rounds import posting
 
 
 class DispatchMachine(Machine):
-    def __init__(self, secret: Callable[[], str]) -> None:
+    def __init__(self, secret: Callable[[], str], traceparent: str = "") -> None:
         """`secret` gives unguessable text that is safe in a subject."""
         self._objects = ObjectView()
         self._workloads = WorkloadView()
@@ -42,18 +40,16 @@ class DispatchMachine(Machine):
         self._grants: dict[str, str] = {}
         """The state that this leader has written for each workload's present grant."""
         self._writing: set[str] = set()
-        self._fleet = Fleet(secret())
-        self._rounds = Rounds(self._fleet, secret)
-        self._unplaced: set[str] = set()
         self._manifests = Manifests()
         self._agenda = Agenda()
+        self._placer = Placer(self._objects, self._agenda, secret, traceparent)
         self._effects: list[Effect] = []
 
     def on_record(self, subject: str, seq: int, record: Record) -> None:
         if isinstance(record, Report):
             self._on_report(*parse_run_subject(subject), record)
         elif isinstance(record, Claim):
-            if (uid := self._rounds.on_claim(subject, record.token)) is not None:
+            if (uid := self._placer.rounds.on_claim(subject, record.token)) is not None:
                 self._agenda.add(uid)
         elif isinstance(record, Workload):
             self._manifests.offer(record, likely_needed=record.uid not in self._attempts)
@@ -65,10 +61,8 @@ class DispatchMachine(Machine):
             self._agenda.add(record.uid)
         elif isinstance(record, ObjectRecord):
             self._objects.apply(seq, record)
-            self._agenda.add_all(self._unplaced)
-        elif isinstance(record, ClusterRecord):
-            self._fleet.cluster(cluster_of(subject)).record = record
-            self._agenda.add_all(self._unplaced)
+        else:
+            self._placer.index.apply(subject, record)
 
     def _on_report(self, cluster: str, key: str, report: Report) -> None:
         uid = key.partition(".")[0]
@@ -80,7 +74,7 @@ class DispatchMachine(Machine):
 
     def on_message(self, subject: str, message: Part) -> None:
         if isinstance(message, Heartbeat):
-            self._fleet.on_heartbeat(cluster_of(subject), message)
+            self._placer.on_heartbeat(cluster_of(subject), message)
 
     def on_stored(self, write: Write, seq: int) -> None:
         record = write.record
@@ -91,6 +85,8 @@ class DispatchMachine(Machine):
             uid = parse_run_subject(write.subject)[1].partition(".")[0]
             self._grants[uid] = record.state
             self._written(uid)
+        elif isinstance(record, Decision):
+            self._placer.decisions.on_stored(record)
 
     def on_conflict(self, write: Write, seq: int, current: Record | None) -> None:
         if write.stream is ATTEMPTS:
@@ -102,23 +98,15 @@ class DispatchMachine(Machine):
         self._agenda.add(uid)
 
     def on_reconnect(self) -> None:
-        """Claims expire, so one that was made during a long outage may never be read."""
-        self._fleet.on_reconnect()
-        for uid in self._unplaced:
-            self._rounds.close(uid)
-        self._agenda.add_all(self._unplaced)
+        self._placer.on_reconnect()
 
     def step(self, now: float) -> list[Effect]:
-        changed, restarted = self._fleet.listen(now)
-        if changed:
-            self._agenda.add_all(self._unplaced)
-        for cluster in restarted:
-            self._rounds.resend(cluster)
+        self._effects += self._placer.survey(now)
         for uid in self._agenda.take(now):
             if uid not in self._writing:
                 self._reconcile(uid, now)
         effects, self._effects = self._effects, []
-        return effects + self._fleet.flush()
+        return effects + self._placer.connections.flush()
 
     def _attempt(self, uid: str) -> Attempt | None:
         return self._attempts[uid][0] if uid in self._attempts else None
@@ -135,38 +123,21 @@ class DispatchMachine(Machine):
                 self._discard(last)
 
     def _place(self, held: Reservation, last: Attempt | None, now: float) -> None:
-        uid = held.uid
-        if held.eviction is not None:
-            self._unplaced.discard(uid)
-            self._rounds.close(uid)
-            self._write_attempt(attempts.end_evicted(attempts.begin(held, last, "", now), held.eviction, now))
-            return
-        self._unplaced.add(uid)
-        if (workload := self._workloads.live.get(uid)) is None:
-            self._rounds.close(uid)  # Its record is yet to come, or else its eviction is.
-            return
-        nomination = self._nominate(workload, held, now)
-        if nomination.review_at < math.inf:
-            self._agenda.add_at(nomination.review_at, uid)
-        current = self._rounds.open.get(uid)
-        if current is not None and current.claimed_with is not None:
-            if (winner := current.winner) in nomination.clusters:
-                self._unplaced.discard(uid)
-                self._write_attempt(attempts.begin(held, last, winner, now))
-                return
-            self._rounds.close(uid)  # The claimant has gone silent, or may no longer take the job.
-        if nomination.clusters or uid in self._rounds.open:
-            self._rounds.offer(posting(workload, held), nomination.clusters)
-
-    def _nominate(self, workload: Workload, held: Reservation, now: float) -> Nomination:
-        if self._objects.seq < workload.config_seq:
-            return Nomination(obstacle="dispatch is catching up on the configuration")
-        last = self._attempt(held.uid)
-        return nominate(workload, held, last, self._objects.catalog, self._fleet.clusters, now)
+        workload, outcome = self._workloads.live.get(held.uid), None
+        if (
+            held.eviction is not None or workload is None
+        ):  # Its record is yet to come, or else its eviction is.
+            self._placer.drop(held.uid)
+        else:
+            outcome = self._placer.place(workload, held, last, now)
+        if isinstance(outcome, str):
+            self._write_attempt(attempts.begin(held, last, outcome, now))
+        elif eviction := held.eviction or outcome:
+            self._write_attempt(attempts.end_evicted(attempts.begin(held, last, "", now), eviction, now))
 
     def _mind_open(self, attempt: Attempt, held: Reservation | None, now: float) -> None:
         uid, key = attempt.uid, (attempt.cluster, _key(attempt))
-        self._rounds.close(uid, attempt.cluster)
+        self._placer.rounds.close(uid, attempt.cluster)
         report, eviction = self._reports.get(key), held.eviction if held else None
         if report is not None and report.outcome is not None:
             del self._reports[key]
@@ -185,12 +156,12 @@ class DispatchMachine(Machine):
     def _grant(self, attempt: Attempt, held: Reservation) -> None:
         if (workload := self._workloads.live.get(attempt.uid)) is None:
             return
-        if (manifest := self._manifests.take(attempt.uid)) is None:
+        if (cargo := self._manifests.take(attempt.uid)) is None:
             self._effects += self._manifests.fetch(workload)
             return
         placements = tuple(pod_set.placement for pod_set in held.admission.pod_sets)
         job = posting(workload, held)
-        grant = Grant("granted", job, workload.labels, placements, manifest, traceparent=attempt.traceparent)
+        grant = Grant("granted", job, workload.labels, placements, *cargo, traceparent=attempt.traceparent)
         self._write_grant(attempt, grant, 0)  # Only where there is none, so it can never undo a revocation.
 
     def _discard(self, attempt: Attempt) -> None:
@@ -212,17 +183,18 @@ class DispatchMachine(Machine):
 
     def describe_rounds(self, question: Question, now: float) -> dict[str, RoundView]:
         views = {}
-        for uid in self._unplaced.intersection(question.about):
-            held, workload = self._ledger.reservations.get(uid), self._workloads.live.get(uid)
-            if held is not None and workload is not None:
-                views[uid] = self._nominate(workload, held, now).view()
+        for workload in filter(None, map(self._workloads.live.get, question.about)):
+            held, last = self._ledger.reservations.get(workload.uid), self._attempt(workload.uid)
+            if view := self._placer.describe(workload, held, last, now, detailed=question.detailed):
+                views[workload.uid] = view
         return views
 
     def describe_clusters(self, question: Question, now: float) -> dict[str, ClusterView]:
-        return {
-            name: ClusterView(each.connected, each.heard_at, each.heartbeat.running if each.heartbeat else 0)
-            for name, each in self._fleet.clusters.items()
-        }
+        return {name: ClusterView(each.connected) for name, each in self._placer.connections.clusters.items()}
+
+    def describe_placements(self, question: Question, now: float) -> dict[str, Decision]:
+        decisions = self._placer.index.decisions
+        return {key: replace(decisions[key], passed_over={}) for key in question.about if key in decisions}
 
 
 def _key(attempt: Attempt) -> str:

@@ -1,12 +1,16 @@
-"""Which clusters a reserved job is offered to. The strategy is AllAtOnce: every one that may take it."""
+"""Which clusters a reserved job is offered to, and why not to the others."""
 
 import math
 from dataclasses import dataclass, field
 
+from roadstead.admission.explain import misfits, summarize
+from roadstead.admission.job import shape_of
 from roadstead.api.catalog import Catalog
+from roadstead.fleet.fleet_map import FleetMap
 from roadstead.protocol.messages import RoundView
-from roadstead.protocol.records import Attempt, Reservation, Workload
-from roadstead_dispatch.fleet import Cluster
+from roadstead.protocol.records import Attempt, Posting, Reservation, Workload
+from roadstead_dispatch.connections import Cluster
+from roadstead_dispatch.widening import Widening, cost_on, widen
 
 _LONGEST_BACKOFF_SECONDS = 60.0
 
@@ -16,64 +20,108 @@ class Nomination:
     clusters: list[str] = field(default_factory=list)
     passed_over: dict[str, str] = field(default_factory=dict)
     obstacle: str = ""
-    """Why no cluster was considered at all."""
+    """Why it is offered to no cluster, if that is not the clusters' doing."""
+    homeless: bool = False
+    """No cluster could take it even if all were connected and idle, so it should not hold quota."""
+    tell_if_full: bool = False
     review_at: float = math.inf
 
-    def view(self) -> RoundView:
+    def keep(self, clusters: list[str], otherwise: dict[str, str]) -> None:
+        self.clusters, self.passed_over = clusters, otherwise | self.passed_over
+
+    def view(self, *, detailed: bool) -> RoundView:
         if self.clusters:
-            message = f"offered to {', '.join(self.clusters)}, and not claimed yet"
-        elif self.passed_over:
-            message = "; ".join(f"{name}: {why}" for name, why in list(self.passed_over.items())[:5])
+            message = summarize(dict.fromkeys(self.clusters, "offered, and not claimed yet"))
         else:
-            message = self.obstacle or "no cluster is connected; start an agent"
-        return RoundView(message, tuple(self.clusters), self.passed_over)
-
-
-def nominate(
-    workload: Workload,
-    held: Reservation,
-    last: Attempt | None,
-    catalog: Catalog,
-    fleet: dict[str, Cluster],
-    now: float,
-) -> Nomination:
-    names = list(fleet)
-    for check in catalog.checks(held.admission.queue, held.admission.flavors):
-        if problem := catalog.check_problem(check):
-            return Nomination(obstacle=problem.message)
-        if config := catalog.get("MultiKueueConfig", catalog.multikueue_config(check) or ""):
-            names = list(config.body.spec.clusters)
-        elif (said := workload.checks.get(check)) is None or said.attempt != held.attempt:
-            return Nomination(obstacle=f"waiting for the controller of AdmissionCheck {check}")
-        elif said.state != "Ready":
-            return Nomination(obstacle=f"AdmissionCheck {check} is {said.state}: {said.message}")
-    nomination = Nomination()
-    rejections = _rejections(last) if last else {}
-    for name in names:
-        cluster = fleet.get(name)
-        until, message = rejections.get(name, (0.0, ""))
-        if cluster is None or cluster.record is None:
-            nomination.passed_over[name] = (
-                f"no agent has connected under this name; start one with --cluster {name}"
+            message = (
+                self.obstacle or summarize(self.passed_over) or "no cluster is connected; start an agent"
             )
-        elif not cluster.connected:
-            nomination.passed_over[name] = "its agent is not connected"
-        elif workload.kind not in cluster.record.kinds:
-            nomination.passed_over[name] = f"it does not serve the kind {workload.kind}"
-        elif now < until:
-            nomination.passed_over[name] = f"it rejected the job, and will be asked again shortly: {message}"
-            nomination.review_at = min(nomination.review_at, until)
-        else:
-            nomination.clusters.append(name)
-    return nomination
+        return RoundView(message, tuple(self.clusters), self.passed_over if detailed else {})
 
 
-def _rejections(last: Attempt) -> dict[str, tuple[float, str]]:
-    """Until when each cluster that rejected the job is left out. The wait doubles with each rejection."""
+@dataclass(slots=True)
+class Nominator:
+    map: FleetMap
+    connections: dict[str, Cluster]
+    now: float
+
+    def eligible(self, workload: Workload, job: Posting) -> Nomination:
+        """The clusters that could run it, whatever the strategy."""
+        reach = self.map.reach(job.kind, job.namespace, job.local_queue, job.cluster_queue, workload.routing)
+        if reach.problem is not None:
+            return Nomination(obstacle=reach.problem.message, homeless=True)
+        too_small = misfits(reach, shape_of(job.pod_sets)) if any(reach.clusters.values()) else {}
+        able = [name for name in reach.clusters if name not in too_small]
+        nomination = Nomination(
+            able, too_small | reach.passed_over, homeless=not able and bool(self.map.index.workers)
+        )
+        if absent := [
+            name for name in able if name not in self.connections or not self.connections[name].connected
+        ]:
+            present = [name for name in able if name not in absent]
+            nomination.keep(present, dict.fromkeys(absent, "its agent is not connected"))
+        return nomination
+
+    def nominate(
+        self, workload: Workload, job: Posting, held: Reservation, last: Attempt | None, widening: Widening
+    ) -> Nomination:
+        nomination = self.eligible(workload, job)
+        if obstacle := _open_check(workload, held, self.map.catalog):
+            nomination.clusters, nomination.obstacle = [], obstacle
+            return nomination
+        for name, (until, message) in _setbacks(last).items() if last else ():
+            if self.now < until and name in nomination.clusters:
+                others = [each for each in nomination.clusters if each != name]
+                nomination.keep(
+                    others, {name: f"it gave the job back, and will be asked again shortly: {message}"}
+                )
+                nomination.review_at = min(nomination.review_at, until)
+        strategy = self.map.strategy(job.cluster_queue)
+        if strategy.dispatcher == "External":
+            _follow_outsider(nomination, workload, held)
+        elif strategy.dispatcher != "AllAtOnce":
+            costs = None
+            if strategy.dispatcher == "Cheapest":
+                costs = {name: cost_on(self.map.prices(name), held.admission) for name in nomination.clusters}
+            asked, later, review_at = widen(
+                widening, strategy, nomination.clusters, costs, held.admission.at, self.now
+            )
+            nomination.keep(asked, later)
+            nomination.tell_if_full, nomination.review_at = True, min(nomination.review_at, review_at)
+        return nomination
+
+
+def _open_check(workload: Workload, held: Reservation, catalog: Catalog) -> str:
+    for check in catalog.checks(held.admission.queue, held.admission.flavors):
+        if catalog.is_built_in(check):
+            continue
+        if (said := workload.checks.get(check)) is None or said.attempt != held.attempt:
+            return f"waiting for the controller of AdmissionCheck {check}"
+        if said.state != "Ready":
+            return f"AdmissionCheck {check} is {said.state}: {said.message}"
+    return ""
+
+
+def _follow_outsider(nomination: Nomination, workload: Workload, held: Reservation) -> None:
+    given = workload.nominated
+    names = given.clusters if given is not None and given.attempt == held.attempt else ()
+    eligible, known = nomination.clusters, nomination.passed_over
+    reasons = {name: known.get(name, "there is no such cluster") for name in names if name not in eligible}
+    reasons |= {
+        name: "the external dispatcher has not nominated it" for name in eligible if name not in names
+    }
+    nomination.keep([name for name in names if name in eligible], reasons)
+    if not names:
+        nomination.obstacle = "waiting for the external dispatcher to set status.nominatedClusterNames"
+
+
+def _setbacks(last: Attempt) -> dict[str, tuple[float, str]]:
+    """Until when each cluster that rejected or evicted the job is left out. A rejection doubles the wait."""
     backoffs: dict[str, float] = {}
-    rejections = {}
+    setbacks = {}
     for past in last.history:
-        if past.ending.outcome == "rejected":
-            backoffs[past.cluster] = min(_LONGEST_BACKOFF_SECONDS, 2 * backoffs.get(past.cluster, 0.5))
-            rejections[past.cluster] = (past.ending.at + backoffs[past.cluster], past.ending.message)
-    return rejections
+        if past.cluster and past.ending.eviction is None:
+            earlier = backoffs.get(past.cluster, 0.0) if past.ending.outcome == "rejected" else 0.0
+            backoffs[past.cluster] = min(_LONGEST_BACKOFF_SECONDS, max(1.0, 2 * earlier))
+            setbacks[past.cluster] = (past.ending.at + backoffs[past.cluster], past.ending.message)
+    return setbacks

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
+from roadstead.admission.plan import bind
 from roadstead.protocol.messages import Offer
 from roadstead.protocol.records import Posting, Reservation, Workload
 from roadstead.protocol.streams import CLAIMS
-from roadstead_dispatch.fleet import Cluster, Fleet
+from roadstead_dispatch.connections import Cluster, Connections
 
 
 @dataclass(slots=True)
@@ -17,6 +16,10 @@ class Round:
     claim: str
     tokens: dict[str, str] = field(default_factory=dict)
     claimed_with: str | None = None
+    tell_if_full: bool = False
+
+    def offer_to(self, cluster: str) -> Offer:
+        return Offer(self.job, self.claim, self.tokens[cluster], self.tell_if_full)
 
     @property
     def winner(self) -> str | None:
@@ -24,26 +27,27 @@ class Round:
 
 
 class Rounds:
-    def __init__(self, fleet: Fleet, secret: Callable[[], str]) -> None:
+    def __init__(self, connections: Connections, secret: Callable[[], str]) -> None:
         self.open: dict[str, Round] = {}
         self._by_claim: dict[str, Round] = {}
-        self._fleet = fleet
+        self._connections = connections
         self._secret = secret
 
-    def offer(self, job: Posting, clusters: list[str]) -> None:
+    def offer(self, job: Posting, clusters: list[str], tell_if_full: bool) -> None:
         """Open the job's round, or bring it up to date."""
         current = self.open.get(job.uid)
         if current is None:
             current = self.open[job.uid] = Round(job, CLAIMS.subject(self._secret()))
             self._by_claim[current.claim] = current
-        changed, current.job = current.job != job, job
+        changed = (current.job, current.tell_if_full) != (job, tell_if_full)
+        current.job, current.tell_if_full = job, tell_if_full
         for name in current.tokens.keys() - clusters:
             del current.tokens[name]
-            self._fleet.cluster(name).news[job.key] = None
+            self._connections.cluster(name).news[job.key] = None
         for name in clusters:
             if changed or name not in current.tokens:
-                token = current.tokens.setdefault(name, self._secret())
-                self._fleet.cluster(name).news[job.key] = Offer(job, current.claim, token)
+                current.tokens.setdefault(name, self._secret())
+                self._connections.cluster(name).news[job.key] = current.offer_to(name)
 
     def on_claim(self, subject: str, token: str) -> str | None:
         """Returns the workload's UID, if the round is still open."""
@@ -57,22 +61,15 @@ class Rounds:
         if (closed := self.open.pop(uid, None)) is not None:
             del self._by_claim[closed.claim]
             for name in closed.tokens.keys() - {winner}:
-                self._fleet.cluster(name).news[closed.job.key] = None
+                self._connections.cluster(name).news[closed.job.key] = None
 
     def resend(self, cluster: Cluster) -> None:
         for each in self.open.values():
-            if (token := each.tokens.get(cluster.name)) is not None:
-                cluster.news[each.job.key] = Offer(each.job, each.claim, token)
+            if cluster.name in each.tokens:
+                cluster.news[each.job.key] = each.offer_to(cluster.name)
 
 
 def posting(workload: Workload, held: Reservation) -> Posting:
-    """Pod sets carry the selectors of the manager's flavors, so a worker picks only flavors that agree."""
-    pod_sets = tuple(
-        replace(pod_set, placement=pod_set.placement.plus(admitted.placement))
-        if admitted.placement.node_selector or admitted.placement.tolerations
-        else pod_set
-        for pod_set, admitted in zip(workload.pod_sets, held.admission.pod_sets, strict=True)
-    )
     return Posting(
         workload.uid,
         held.attempt,
@@ -82,7 +79,8 @@ def posting(workload: Workload, held: Reservation) -> Posting:
         workload.queue,
         held.admission.queue,
         workload.created,
-        pod_sets,
+        bind(workload.pod_sets, held.admission.pod_sets),
         held.priority,
+        workload.needs,
         workload.traceparent,
     )

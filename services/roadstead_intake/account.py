@@ -1,55 +1,83 @@
-"""A workload's whole story, for `describe`: why it waits, what each cluster says, and its attempts."""
+"""A workload's whole story, for `describe`: why it waits, each cluster's part, its pods and its attempts."""
 
 import asyncio
+from collections.abc import Iterable
 
 import msgspec
 
 from roadstead.admission.explain import Wait
 from roadstead.api.documents import Manifest
-from roadstead.protocol.messages import AGENT_WAITS, DISPATCH_ROUNDS, QUOTA_JOBS
-from roadstead.protocol.records import run_key
+from roadstead.protocol.messages import AGENT_PODS, AGENT_WAITS, DISPATCH_ROUNDS, QUOTA_JOBS, RoundView
+from roadstead.protocol.records import Attempt, PodView, run_key
 from roadstead_intake.reads import Reads
 from roadstead_intake.render import timestamp, wait_of
+from roadstead_intake.store import Store
 from roadstead_intake.view import Standing
 
 
-async def give_account(standing: Standing, reads: Reads) -> Manifest:
-    uid, held, placed = standing.workload.uid, standing.held, standing.placed
-    wait: Wait | None = None
-    clusters: dict[str, str] = {}
+async def give_account(standing: Standing, store: Store) -> Manifest:
+    uid, held, placed, reads = standing.workload.uid, standing.held, standing.placed, Reads(store)
+    offer = (await reads.ask(DISPATCH_ROUNDS, [uid], detailed=True)).get(uid) or RoundView("")
+    clusters, wait = dict(offer.passed_over), None
+    pods: tuple[PodView, ...] = ()
     if placed is not None:
-        if placed.ending is None and (standing.report is None or standing.report.state == "starting"):
-            clusters = await _ask_agents(
-                reads, [placed.cluster], run_key(uid, placed.number), "it is starting the job"
-            )
+        clusters |= dict.fromkeys(
+            offer.offered, f"it could run the job, but {placed.cluster} was chosen first"
+        )
+        clusters[placed.cluster] = await _winner(standing, placed, offer, reads)
+        pods = await _pods(placed, store, reads)
     elif held is not None:
-        offer = (await reads.ask(DISPATCH_ROUNDS, [uid])).get(uid)
-        message = offer.message if offer else _silence(reads, "dispatch") or "it is being dispatched"
+        message = (
+            offer.message or _silence(reads, DISPATCH_ROUNDS.subject, "dispatch") or "it is being dispatched"
+        )
         wait = Wait("Waiting", "WaitingForCluster", message, held.admission.queue)
-        if offer is not None:
-            said = await _ask_agents(
-                reads, offer.offered, run_key(uid, held.attempt), "another cluster has claimed it"
-            )
-            clusters = offer.passed_over | said
+        clusters |= await _ask_agents(
+            reads, offer.offered, run_key(uid, held.attempt), "it has been offered the job"
+        )
     else:
+        clusters |= dict.fromkeys(offer.offered, "it could run the job, once that has quota")
         wait = (await reads.ask(QUOTA_JOBS, [uid], detailed=True)).get(uid)
-        if silence := _silence(reads, "quota"):
+        if silence := _silence(reads, QUOTA_JOBS.subject, "quota"):
             wait = Wait("Waiting", "PendingEvaluation", silence)
         wait = wait_of(standing, wait)
-    return {
-        "waiting": msgspec.to_builtins(wait),
+    story = {
+        "waiting": wait,
         "clusters": dict(sorted(clusters.items())),
+        "pods": pods,
         "attempts": _attempts(standing),
     }
+    return dict(msgspec.to_builtins(story))
 
 
-def _silence(reads: Reads, service: str) -> str:
-    return "".join(f"the {service} service is unavailable: {why}" for why in reads.silent.values())
+async def _winner(standing: Standing, placed: Attempt, offer: RoundView, reads: Reads) -> str:
+    said, cluster = "chosen: it was the first to claim the job", placed.cluster
+    if placed.ending is None and cluster in offer.passed_over:
+        return f"{said}. The job stays, though now {offer.passed_over[cluster]}"
+    if placed.ending is None and (standing.report is None or standing.report.state == "starting"):
+        answers = await _ask_agents(
+            reads, [cluster], run_key(placed.uid, placed.number), "it is starting the job"
+        )
+        return f"{said}; {answers[cluster]}"
+    return said
 
 
-async def _ask_agents(
-    reads: Reads, clusters: tuple[str, ...] | list[str], key: str, otherwise: str
-) -> dict[str, str]:
+async def _pods(placed: Attempt, store: Store, reads: Reads) -> tuple[PodView, ...]:
+    key = run_key(placed.uid, placed.number)
+    if placed.ending is not None and (remains := await store.remains(placed.cluster, key)):
+        return remains.pods
+    topic = AGENT_PODS.at(placed.cluster)
+    return (
+        ()
+        if AGENT_WAITS.at(placed.cluster).subject in reads.silent
+        else (await reads.ask(topic, [key])).get(key, ())
+    )
+
+
+def _silence(reads: Reads, subject: str, service: str) -> str:
+    return f"the {service} service is unavailable: {reads.silent[subject]}" if subject in reads.silent else ""
+
+
+async def _ask_agents(reads: Reads, clusters: Iterable[str], key: str, otherwise: str) -> dict[str, str]:
     async def ask(cluster: str) -> tuple[str, str]:
         topic = AGENT_WAITS.at(cluster)
         answer = await reads.ask(topic, [key])

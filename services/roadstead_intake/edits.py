@@ -9,7 +9,8 @@ from roadstead.api.catalog import Catalog
 from roadstead.api.decode import Strict
 from roadstead.api.meta import PRIORITY_LABEL
 from roadstead.errors import ConflictError, InvalidError, NotFoundError, quoted
-from roadstead.protocol.records import Check, Workload, is_active
+from roadstead.fleet.strategy import strategy_of
+from roadstead.protocol.records import Check, Nominated, Workload, is_active
 from roadstead_intake.view import Standing
 
 
@@ -24,8 +25,15 @@ class WorkloadSpecPatch(Strict, frozen=True):
     priority_class_ref: PriorityClassRef | None = None
 
 
+class WorkloadStatusPatch(Strict, frozen=True):
+    nominated_cluster_names: Annotated[tuple[Annotated[str, Meta(max_length=256)], ...], Meta(max_length=20)]
+
+
 class WorkloadPatch(Strict, frozen=True):
-    spec: WorkloadSpecPatch
+    spec: WorkloadSpecPatch = WorkloadSpecPatch()
+    status: WorkloadStatusPatch | None = None
+    attempt: int | None = None
+    """If given, a nomination is refused unless it is for this attempt."""
 
 
 class CheckUpdate(Strict, frozen=True):
@@ -51,7 +59,27 @@ def patched(standing: Standing, patch: WorkloadPatch, catalog: Catalog) -> Workl
                 "spec.priorityClassRef.name", f"WorkloadPriorityClass {quoted(name)} does not exist"
             )
         workload = replace(workload, labels=workload.labels | {PRIORITY_LABEL: name})
+    if patch.status is not None:
+        names = tuple(dict.fromkeys(patch.status.nominated_cluster_names))
+        _check_nomination(standing, patch.attempt, catalog)
+        workload = replace(workload, nominated=Nominated(standing.next_attempt, names))
     return workload
+
+
+def _check_nomination(standing: Standing, attempt: int | None, catalog: Catalog) -> None:
+    field, workload = "status.nominatedClusterNames", standing.workload
+    if standing.placed is not None:
+        raise ConflictError(field, f"cannot be set while status.clusterName is {standing.placed.cluster}")
+    if attempt not in (None, standing.next_attempt):
+        raise ConflictError("attempt", f"the workload is at attempt {standing.next_attempt}")
+    local = catalog.local_queue(workload.namespace, workload.queue)
+    if (
+        local is not None
+        and (dispatcher := strategy_of(catalog, local.cluster_queue).dispatcher) != "External"
+    ):
+        raise ConflictError(
+            field, f"is set by the {dispatcher} dispatcher, which ClusterQueue {local.cluster_queue} uses"
+        )
 
 
 def checked(standing: Standing, name: str, update: CheckUpdate, catalog: Catalog, now: float) -> Workload:
@@ -62,8 +90,8 @@ def checked(standing: Standing, name: str, update: CheckUpdate, catalog: Catalog
         raise ConflictError("attempt", f"the workload has moved on to attempt {held.attempt}")
     if name not in catalog.checks(held.admission.queue, held.admission.flavors):
         raise NotFoundError(f"the workload has no admission check {quoted(name)}")
-    if catalog.multikueue_config(name) is not None:
-        raise InvalidError("", f"{name} is a MultiKueue check, which dispatch sets")
+    if catalog.is_built_in(name):
+        raise InvalidError("", f"{name} chooses clusters, so dispatch sets it")
     said = workload.checks.get(name)
     if said is not None and said.attempt == held.attempt and said.state in ("Retry", "Rejected"):
         if said.state == update.state:

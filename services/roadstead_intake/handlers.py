@@ -16,11 +16,12 @@ from roadstead.api.quantity import parse_duration
 from roadstead.api.resources import CLUSTERS, find_resource
 from roadstead.api.selectors import parse_selector
 from roadstead.bus.connection import UnavailableError
-from roadstead.errors import ConflictError, InvalidError, NotFoundError
-from roadstead.protocol.messages import AGENT_LOGS, DISPATCH_ROUNDS, QUOTA_JOBS, LogRequest
-from roadstead.protocol.records import Workload, run_key
+from roadstead.errors import InvalidError, NotFoundError
+from roadstead.protocol.messages import DISPATCH_ROUNDS, QUOTA_JOBS, LogRequest
+from roadstead.protocol.records import Workload
 from roadstead_intake import edits, watching
 from roadstead_intake.account import give_account
+from roadstead_intake.logs import choose_attempt, log_lines
 from roadstead_intake.plan import Item, read_items
 from roadstead_intake.reads import Reads
 from roadstead_intake.store import Store
@@ -30,7 +31,6 @@ STORE = web.AppKey("store", Store)
 
 # A larger body is parsed in a thread, so that other requests are served meanwhile.
 _INLINE_BYTES = 128 * 2**10
-_LOG_PATIENCE_SECONDS = 20.0
 
 T = TypeVar("T")
 
@@ -44,6 +44,14 @@ def _flag(request: web.Request, name: str) -> bool:
     if value not in ("true", "1", "all", "false", "0"):
         raise InvalidError(name, "must be true or false")
     return value not in ("false", "0")
+
+
+def _count(request: web.Request, name: str) -> int | None:
+    if (text := request.query.get(name)) is not None and not (
+        text.isascii() and text.isdigit() and len(text) < 10
+    ):
+        raise InvalidError(name, "must be a whole number, 0 or more")
+    return None if text is None else int(text)
 
 
 def _namespace(request: web.Request) -> str:
@@ -169,7 +177,7 @@ async def delete_objects(request: web.Request) -> web.Response:
     if not (selection.names or selection.selector or _flag(request, "all")):
         raise InvalidError("", "give a name, a labelSelector or all=true")
     if selection.resource is CLUSTERS:
-        raise InvalidError("", "a cluster is there for as long as its agent runs, and cannot be deleted")
+        raise InvalidError("", "a cluster cannot be deleted; drain it, and stop its agent")
     if selection.is_of_jobs:
         workloads = await store.delete_workloads(selection, missing_ok=missing_ok)
         names = [
@@ -202,35 +210,19 @@ async def wait(request: web.Request) -> web.Response:
 
 async def explain(request: web.Request) -> web.Response:
     """Say why a job waits, what each cluster says of it, and how its attempts ended."""
-    return json_response(await give_account(await _one_job(request), Reads(request.app[STORE])))
+    return json_response(await give_account(await _one_job(request), request.app[STORE]))
 
 
 async def logs(request: web.Request) -> web.StreamResponse:
     """Read a job's logs from its worker, as lines of JSON with `pod`, `container` and `text`."""
-    standing = await _one_job(request)
-    if (placed := standing.placed) is None:
-        raise ConflictError("", f"job {standing.workload.name} is not running; `describe` says why")
-    if standing.report is None and placed.ending is None:
-        raise ConflictError("", f"job {standing.workload.name} is only starting on {placed.cluster}")
-    pages = _log_pages(request.app[STORE], placed.cluster, run_key(placed.uid, placed.number))
-    return await _stream(request, "application/x-ndjson", pages)
-
-
-async def _log_pages(store: Store, cluster: str, run: str) -> AsyncIterator[bytes]:
-    cursor = ""
-    while True:
-        try:
-            page = await store.bus.ask(AGENT_LOGS.at(cluster), LogRequest(run, cursor), _LOG_PATIENCE_SECONDS)
-        except UnavailableError as error:
-            raise UnavailableError(f"the agent of {cluster} has the logs, and {error}") from None
-        ending = [{"error": f"{cluster}: {page.error}"}] if page.error else []
-        yield b"".join(msgspec.json.encode(line) + b"\n" for line in [*page.pieces, *ending]) or b"\n"
-        if not (cursor := page.cursor):
-            return
+    cluster, run = choose_attempt(await _one_job(request), _count(request, "attempt"))
+    pod, container = (request.query.get(name, "") for name in ("pod", "container"))
+    wanted = LogRequest(run, "", pod, container, _count(request, "tail"), _flag(request, "follow"))
+    return await _stream(request, "application/x-ndjson", log_lines(request.app[STORE], cluster, wanted))
 
 
 async def patch_workload(request: web.Request) -> web.Response:
-    """Set a workload's `spec.active` or `spec.priorityClassRef`."""
+    """Set a workload's `spec.active`, `spec.priorityClassRef` or `status.nominatedClusterNames`."""
     store, selection, patch = (
         request.app[STORE],
         _selection(request),

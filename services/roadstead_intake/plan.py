@@ -14,16 +14,22 @@ from roadstead.api.documents import Document, DocumentError
 from roadstead.api.meta import PRIORITY_LABEL, encode_manifest
 from roadstead.api.objects import ConfigObject, read_object
 from roadstead.errors import ConflictError, InvalidError
+from roadstead.jobs import config_maps
+from roadstead.jobs.config_maps import ConfigMap
 from roadstead.jobs.submission import Submission, is_job, local_queue_of, read_job
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import ObjectRecord, Workload, workload_key
 from roadstead.protocol.streams import OBJECTS, WORKLOADS, object_subject, workload_subject
+from roadstead_intake.notes import Notes
 from roadstead_intake.view import FleetView
 
 _IMMUTABLE = {
     "LocalQueue": ("cluster_queue", "clusterQueue"),
     "AdmissionCheck": ("controller_name", "controllerName"),
 }
+
+
+Content = Submission | ConfigObject | ConfigMap
 
 
 class Origin(Protocol):
@@ -41,7 +47,10 @@ class Origin(Protocol):
 class Item:
     index: int
     title: str
-    content: Submission | ConfigObject
+    content: Content
+    cargo: bytes = b""
+    """For a job, the ConfigMaps of the request that it refers to."""
+    carried: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -57,15 +66,50 @@ def read_items(documents: Iterable[Document], namespace: str, idempotency_key: s
     items = []
     for index, document in enumerate(documents):
         try:
-            content: Submission | ConfigObject
+            content: Content
             if is_job(document.manifest):
                 content = read_job(document.manifest, namespace, _name_suffix(idempotency_key, index))
+            elif document.manifest["kind"] == config_maps.KIND:
+                content = config_maps.read_config_map(document.manifest, namespace)
             else:
                 content = read_object(document.manifest, namespace)
                 encode_manifest(content.manifest)
         except InvalidError as error:
             raise DocumentError(document.title, error, index) from None
         items.append(Item(index, document.title, content))
+    return _load_config_maps(items)
+
+
+def _load_config_maps(items: list[Item]) -> list[Item]:
+    maps = {
+        (item.content.metadata.namespace, item.content.metadata.name): item
+        for item in items
+        if isinstance(item.content, ConfigMap)
+    }
+    if not maps:
+        return items
+    unused = dict(maps)
+    for position, item in enumerate(items):
+        if isinstance(job := item.content, Submission):
+            keys = [
+                (job.metadata.namespace, need.name)
+                for need in job.references
+                if need.kind == config_maps.KIND
+            ]
+            carried = [
+                found for key in keys if key in maps and isinstance(found := maps[key].content, ConfigMap)
+            ]
+            unused = {key: each for key, each in unused.items() if key not in keys}
+            try:
+                cargo = config_maps.bundle(carried) if carried else b""
+            except InvalidError as error:
+                raise DocumentError(item.title, error, item.index) from None
+            items[position] = Item(
+                item.index, item.title, job, cargo, frozenset(each.metadata.name for each in carried)
+            )
+    for item in unused.values():
+        problem = "a ConfigMap travels with a job of the same request that refers to it, and none does"
+        raise DocumentError(item.title, InvalidError("kind", problem), item.index)
     return items
 
 
@@ -85,23 +129,26 @@ class Planner:
         objects = [item.content for item in items if isinstance(item.content, ConfigObject)]
         last = {(each.kind, each.key): each for each in objects}
         catalog = self._view.catalog.plus(objects)
+        self._notes = Notes(
+            self._view, catalog, [item.content for item in items if isinstance(item.content, Submission)]
+        )
         changes = []
         for item in items:
             try:
                 if isinstance(item.content, Submission):
                     changes.append(self._job(item, item.content, catalog))
+                elif isinstance(item.content, ConfigMap):
+                    changes.append(Change(item, "attached"))
                 elif last[item.content.kind, item.content.key] is item.content:
-                    changes.append(self._object(item, item.content, catalog))
+                    changes.append(self._object(item, item.content))
                 else:
                     changes.append(Change(item, "superseded"))
             except InvalidError as error:
                 raise DocumentError(item.title, error, item.index) from None
         return changes
 
-    def _object(self, item: Item, new: ConfigObject, catalog: Catalog) -> Change:
-        notes = list(new.notes)
-        if new.kind == "ClusterQueue" and (problem := catalog.queue_problem(new.body.spec)):
-            notes.append(f"it is inactive for now: {problem.message}")
+    def _object(self, item: Item, new: ConfigObject) -> Change:
+        notes = self._notes.on_object(new)
         subject = object_subject(new.kind, new.key)
         stored, seq = self._view.stored_objects.get(subject, (None, 0))
         origin = self._origin
@@ -129,23 +176,37 @@ class Planner:
             raise ConflictError(
                 "metadata.name", "conflict: an earlier document gives this name to a different job"
             )
+        cargo_digest = hashlib.blake2b(item.cargo, digest_size=16).hexdigest() if item.cargo else ""
         if stored is not None and stored.digest != job.digest:
             problem = (
                 "conflict: a different job already exists under this name; delete it, or choose another name"
             )
             raise ConflictError("metadata.name", problem)
-        if earlier is not job or (
-            stored and stored.labels.get(PRIORITY_LABEL) == metadata.labels.get(PRIORITY_LABEL)
-        ):
-            return Change(item, "unchanged")
-        record = (
-            self._new_workload(job, catalog) if stored is None else replace(stored, labels=metadata.labels)
+        same_priority = stored is not None and stored.labels.get(PRIORITY_LABEL) == metadata.labels.get(
+            PRIORITY_LABEL
         )
-        record = replace(record, manifest=msgspec.Raw(job.manifest), config_seq=self._view.objects.seq)
+        if (
+            stored is not None
+            and stored.config_maps_digest != cargo_digest
+            and (item.cargo or not same_priority)
+        ):
+            raise ConflictError(
+                "metadata.name", "conflict: the job of this name was submitted with other ConfigMaps"
+            )
+        if earlier is not job or same_priority:
+            return Change(item, "unchanged")
+        record = replace(
+            stored or self._new_workload(job, item.carried, catalog),
+            labels=metadata.labels,
+            config_seq=self._view.objects.seq,
+            manifest=msgspec.Raw(job.manifest),
+            config_maps=msgspec.Raw(item.cargo or b"null"),
+            config_maps_digest=cargo_digest,
+        )
         write = Write(WORKLOADS, workload_subject(key), record, self._view.workloads.seq(key))
-        return Change(item, "configured" if stored else "created", write, _job_notes(job, record, catalog))
+        return Change(item, "configured" if stored else "created", write, self._notes.on_job(job, record))
 
-    def _new_workload(self, job: Submission, catalog: Catalog) -> Workload:
+    def _new_workload(self, job: Submission, carried: frozenset[str], catalog: Catalog) -> Workload:
         return Workload(
             self._origin.uid(),
             job.kind,
@@ -158,18 +219,11 @@ class Planner:
             job.metadata.labels,
             job.pod_priority_class,
             job.max_run_seconds,
+            routing=job.routing,
+            needs=tuple(
+                need
+                for need, required in job.references.items()
+                if required and not (need.kind == config_maps.KIND and need.name in carried)
+            ),
             traceparent=self._origin.traceparent(),
         )
-
-
-def _job_notes(job: Submission, workload: Workload, catalog: Catalog) -> list[str]:
-    notes = []
-    if "kueue.x-k8s.io/job-min-parallelism" in job.metadata.annotations:
-        notes.append("partial admission is not supported, so it waits until all its pods fit")
-    if catalog.local_queue(workload.namespace, workload.queue) is None:
-        notes.append(
-            f"it waits, since LocalQueue {workload.queue} does not exist in namespace {workload.namespace}"
-        )
-    if not isinstance(priority := catalog.priority(*workload.priority_classes), int):
-        notes.append(f"it waits, since {priority.message}")
-    return notes

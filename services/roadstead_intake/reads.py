@@ -12,6 +12,7 @@ from roadstead.bus.connection import UnavailableError
 from roadstead.protocol import streams
 from roadstead.protocol.messages import (
     DISPATCH_CLUSTERS,
+    DISPATCH_PLACEMENTS,
     DISPATCH_ROUNDS,
     QUOTA_JOBS,
     QUOTA_STATUS,
@@ -19,7 +20,8 @@ from roadstead.protocol.messages import (
     Question,
     Topic,
 )
-from roadstead.protocol.records import ClusterRecord, Workload
+from roadstead.protocol.records import Workload
+from roadstead_intake.fleet_objects import placement_status, render_clusters, render_decisions
 from roadstead_intake.render import render_job, render_workload, timestamp
 from roadstead_intake.store import Store
 from roadstead_intake.view import Selection
@@ -80,13 +82,11 @@ class Reads:
         """Any resource but workloads and jobs."""
         kind = selection.resource.kind
         if selection.resource is CLUSTERS:
-            candidates = [
-                (Metadata(name), _cluster(name, record))
-                for name, record in sorted(self._view.clusters.items())
-            ]
+            candidates = render_clusters(self._view)
         else:
             candidates = [(item.metadata, self._stored(item)) for item in self._view.catalog.every(kind)]
             candidates += self._implied_cohorts() if kind == "Cohort" else []
+            candidates += await self._decisions() if kind == "PlacementDecision" else []
         chosen = selection.pick(candidates, missing_ok=missing_ok)
         await self._add_status(kind, chosen)
         return chosen
@@ -108,12 +108,21 @@ class Reads:
         implied = (name for name in sorted(named) if name and not catalog.get("Cohort", name))
         return [(Metadata(name), head | {"metadata": {"name": name}}) for name in implied]
 
+    async def _decisions(self) -> list[tuple[Metadata, Manifest]]:
+        catalog = self._view.catalog
+        decisions = await self.ask(
+            DISPATCH_PLACEMENTS, sorted(catalog.placement_keys() - catalog.hub_decisions().keys())
+        )
+        if why := self.silent.get(DISPATCH_PLACEMENTS.subject):
+            raise UnavailableError(f"dispatch makes the decisions, and {why}")
+        return [part for decision in decisions.values() for part in render_decisions(decision)]
+
     def _cluster_status(self, view: ClusterView | None) -> Manifest:
         if DISPATCH_CLUSTERS.subject in self.silent:
             return _active("Unknown", "DispatchUnavailable", "The dispatch service did not answer")
         if view is None or not view.connected:
             return _active("False", "NotConnected", "No agent is connected under this name")
-        return _active("True", "Active", "Connected") | {"runningWorkloads": view.running}
+        return _active("True", "Active", "Connected")
 
     async def _add_status(self, kind: str, items: list[Manifest]) -> None:
         keys = [
@@ -128,7 +137,14 @@ class Reads:
         elif kind in ("MultiKueueCluster", CLUSTERS.kind):
             views = await self.ask(DISPATCH_CLUSTERS, ["all"])
             for item in items:
-                item["status"] = self._cluster_status(views.get(item["metadata"]["name"]))
+                item["status"] = item.get("status", {}) | self._cluster_status(
+                    views.get(item["metadata"]["name"])
+                )
+        elif kind == "Placement":
+            decisions = await self.ask(DISPATCH_PLACEMENTS, [key.partition("/")[2] for key in keys])
+            for key, item in zip(keys, items, strict=True):
+                if decision := decisions.get(key.partition("/")[2]):
+                    item["status"] = placement_status(decision)
         elif kind == "AdmissionCheck":
             for item in items:
                 problem = self._view.catalog.check_problem(item["metadata"]["name"])
@@ -137,21 +153,6 @@ class Reads:
                     if problem
                     else _active("True", "Active", "The check is active")
                 )
-
-
-def _cluster(name: str, record: ClusterRecord) -> Manifest:
-    spec = {
-        "executor": record.executor,
-        "version": record.version,
-        "kinds": record.kinds,
-        "queues": record.queues,
-    }
-    return {
-        "apiVersion": CLUSTERS.api_version,
-        "kind": CLUSTERS.kind,
-        "metadata": {"name": name},
-        "spec": spec,
-    }
 
 
 def _active(status: str, reason: str, message: str) -> Manifest:

@@ -122,6 +122,8 @@ def render_workload(
             {"name": name, "count": counts.get(name, 0) - count} for name, count in placed.needed.items()
         ]:
             status["reclaimablePods"] = spare
+    elif (given := workload.nominated) and given.attempt == standing.next_attempt and given.clusters:
+        status["nominatedClusterNames"] = list(given.clusters)
     elif offer is not None and offer.offered:
         status["nominatedClusterNames"] = list(offer.offered)
     history = standing.last.history if standing.last else ()
@@ -161,13 +163,13 @@ def _spec(workload: Workload, catalog: Catalog) -> Manifest:
     return spec
 
 
-def _quantities(amounts: dict[str, int]) -> dict[str, str]:
+def quantities(amounts: dict[str, int]) -> dict[str, str]:
     return {resource: format_amount(resource, amount) for resource, amount in amounts.items()}
 
 
 def _pod_set(pod_set: PodSet) -> Manifest:
     """The template is what admission saw: one container that requests what the whole pod does."""
-    pod = {"containers": [{"name": "pod", "resources": {"requests": _quantities(pod_set.requests)}}]}
+    pod = {"containers": [{"name": "pod", "resources": {"requests": quantities(pod_set.requests)}}]}
     return {
         "name": pod_set.name,
         "count": pod_set.count,
@@ -181,7 +183,7 @@ def _admission(admission: Admission) -> Manifest:
             "name": each.name,
             "count": each.count,
             "flavors": each.flavors,
-            "resourceUsage": _quantities(each.usage),
+            "resourceUsage": quantities(each.usage),
         }
         for each in admission.pod_sets
     ]
@@ -193,6 +195,8 @@ def _check(standing: Standing, name: str, attempt: int, catalog: Catalog, at: fl
     said, placed = standing.workload.checks.get(name), standing.placed
     if catalog.multikueue_config(name) is not None and placed is not None:
         state, message, at = "Ready", f'The workload got reservation on "{placed.cluster}"', placed.granted_at
+    elif catalog.is_built_in(name) and catalog.multikueue_config(name) is None:
+        state, message = "Ready", f"Dispatch evaluates Placement {catalog.placement_of_check(name)} itself"
     elif said is not None and said.attempt == attempt:
         state, message, at = said.state, said.message, said.at
     return {"name": name, "state": state, "message": message, "lastTransitionTime": timestamp(at)}

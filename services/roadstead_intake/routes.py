@@ -18,7 +18,8 @@ _SELECTION = ("namespace", "name", "labelSelector")
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _PARAMETERS: dict[str, Manifest] = {
     "resource": {"type": "string", "enum": [resource.plural for resource in RESOURCES]},
-    **dict.fromkeys(("dryRun", "watch", "all", "ignoreNotFound"), _FLAG),
+    **dict.fromkeys(("dryRun", "watch", "all", "ignoreNotFound", "follow"), _FLAG),
+    **{name: {"type": "integer", "minimum": 0} for name in ("attempt", "tail")},
 }
 
 
@@ -95,5 +96,10 @@ ROUTES = (
     Route("GET", "/v1/{resource}/{name}", handlers.get_object, ("namespace",)),
     Route("DELETE", "/v1/{resource}/{name}", handlers.delete_objects, ("namespace", "ignoreNotFound")),
     Route("GET", "/v1/{resource}/{name}/explanation", handlers.explain, ("namespace",)),
-    Route("GET", "/v1/{resource}/{name}/logs", handlers.logs, ("namespace",)),
+    Route(
+        "GET",
+        "/v1/{resource}/{name}/logs",
+        handlers.logs,
+        ("namespace", "attempt", "pod", "container", "tail", "follow"),
+    ),
 )

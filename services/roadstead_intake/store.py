@@ -14,7 +14,7 @@ from roadstead.bus.connection import Bus, UnavailableError, persist
 from roadstead.bus.reader import Reader
 from roadstead.bus.writer import Writer
 from roadstead.protocol.machine import Write
-from roadstead.protocol.records import Record, Workload
+from roadstead.protocol.records import Record, Remains, Report, Workload
 from roadstead.protocol.streams import (
     ATTEMPTS,
     CLUSTERS,
@@ -24,6 +24,7 @@ from roadstead.protocol.streams import (
     WORKLOADS,
     Stream,
     object_subject,
+    run_subject,
     workload_subject,
 )
 from roadstead.telemetry import Tracer
@@ -161,6 +162,11 @@ class Store:
             await self.sync(stream)
         raise UnavailableError(_CONTENDED)
 
+    async def remains(self, cluster: str, run: str) -> Remains | None:
+        """The view leaves these out, for their size."""
+        _, report = await self.bus.fetch(REPORTS, run_subject(REPORTS, cluster, run))
+        return report.remains if isinstance(report, Report) else None
+
     async def edit(self, selection: Selection, edit: Callable[[Standing], Workload]) -> Workload:
         for _ in range(_TRIES):
             await self.sync()
@@ -171,7 +177,10 @@ class Store:
             write = self._write(replace(edited, config_seq=self.view.objects.seq))
             seq, stored = await self.bus.fetch(WORKLOADS, write.subject)  # The view has no manifests.
             if seq == write.expect and isinstance(stored, Workload):
-                write = replace(write, record=replace(write.record, manifest=stored.manifest))
+                write = replace(
+                    write,
+                    record=replace(write.record, manifest=stored.manifest, config_maps=stored.config_maps),
+                )
                 if (await self._writer.store([write]))[0].stored:
                     await self.sync(WORKLOADS)
                     return edited

@@ -13,10 +13,10 @@ from roadstead.api.objects import ConfigObject
 from roadstead.api.resources import WORKLOADS, Resource
 from roadstead.api.selectors import LabelSelector
 from roadstead.errors import NotFoundError, quoted
+from roadstead.fleet.clusters import ClusterIndex
 from roadstead.jobs import JOB_KINDS
 from roadstead.protocol.records import (
     Attempt,
-    ClusterRecord,
     LedgerEntry,
     ObjectRecord,
     Record,
@@ -26,7 +26,7 @@ from roadstead.protocol.records import (
     run_key,
     workload_key,
 )
-from roadstead.protocol.streams import cluster_of, parse_run_subject
+from roadstead.protocol.streams import parse_run_subject
 from roadstead.protocol.views import LedgerView, ObjectView, WorkloadView
 
 T = TypeVar("T")
@@ -89,6 +89,13 @@ class Standing:
     def admission(self) -> Admission | None:
         return self.placed.admission if self.placed else self.held.admission if self.held else None
 
+    @property
+    def next_attempt(self) -> int:
+        """The number of the attempt that is, or will next be, looking for a cluster."""
+        if self.held is not None:
+            return self.held.attempt + (self.held.eviction is not None)
+        return self.last.number + 1 if self.last else 1
+
 
 def workload_labels(workload: Workload) -> dict[str, str]:
     return workload.labels | {"kueue.x-k8s.io/job-uid": workload.uid}
@@ -104,7 +111,7 @@ class FleetView:
         self.stored_objects: dict[str, tuple[ObjectRecord, int]] = {}
         """By subject, deleted ones too."""
         self.workloads = WorkloadView()
-        self.clusters: dict[str, ClusterRecord] = {}
+        self.clusters = ClusterIndex()
         self._ledger = LedgerView()
         self._attempts: dict[str, Attempt] = {}
         self._reports: dict[str, dict[tuple[str, str], Report]] = {}
@@ -118,7 +125,9 @@ class FleetView:
         if isinstance(record, Report):
             cluster, key = parse_run_subject(subject)
             uid = key.partition(".")[0]
-            self._reports.setdefault(uid, {})[cluster, key] = replace(record, job=None, admission=None)
+            self._reports.setdefault(uid, {})[cluster, key] = replace(
+                record, job=None, admission=None, remains=None
+            )
             return (uid,)
         if isinstance(record, Attempt):
             self._attempts[record.uid] = record
@@ -132,8 +141,8 @@ class FleetView:
         if isinstance(record, ObjectRecord):
             self.stored_objects[subject] = (record, seq)
             self.objects.apply(seq, record)
-        elif isinstance(record, ClusterRecord):
-            self.clusters[cluster_of(subject)] = record
+        else:
+            self.clusters.apply(subject, record)
         return ()
 
     def standing(self, workload: Workload) -> Standing:
@@ -148,6 +157,9 @@ class FleetView:
             self._reports.get(uid, {}).get((placed.cluster, run_key(uid, placed.number))) if placed else None
         )
         return Standing(workload, last, held, placed, report)
+
+    def open_attempts(self) -> list[Attempt]:
+        return [attempt for attempt in self._attempts.values() if attempt.ending is None]
 
     def select_workloads(self, selection: Selection, *, missing_ok: bool = False) -> list[Workload]:
         if not selection.names:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from roadstead.admission.explain import Explainer, Wait
 from roadstead.admission.job import Job
@@ -55,13 +55,12 @@ def report_status(machine: QuotaMachine, question: Question, now: float) -> dict
     """Each item asked about is a kind and a key, as in `LocalQueue/team-a/main`."""
     tallies = _tally(machine)
     engine = machine.engine
+    nodes: dict[str, Mapping[str, Node]] = {"ClusterQueue": engine.queues, "Cohort": engine.cohorts}
     statuses = {}
     for name in question.about:
         kind, _, key = name.partition("/")
-        if kind == "ClusterQueue" and (queue := engine.queues.get(key)):
-            statuses[name] = tallies[name].status(queue.quotas) | _activity(queue.problem) | _share(queue)
-        elif kind == "Cohort" and (cohort := engine.cohorts.get(key)):
-            statuses[name] = _cohort_status(cohort, tallies[name])
+        if node := nodes.get(kind, {}).get(key):
+            statuses[name] = _node_status(node, tallies[name])
         elif kind == "LocalQueue" and (item := engine.catalog.get(kind, key)):
             statuses[name] = _local_queue_status(machine, key, item.body.spec.cluster_queue, tallies[name])
     return statuses
@@ -81,13 +80,13 @@ def _tally(machine: QuotaMachine) -> dict[str, _Tally]:
     return tallies
 
 
-def _cohort_status(cohort: Node, tally: _Tally) -> Manifest:
-    """A cohort's quota here is all that is declared in and below it, lent or not."""
-    declared = Counter[str]()
-    for node in cohort.downward():
-        declared.update(node.nominal)
-    status = tally.status(dict(declared)) | _activity(cohort.problem) | _share(cohort)
-    return status | {"flavorsQuota": _by_flavor(declared, dict(declared), False)}
+def _node_status(node: Node, tally: _Tally) -> Manifest:
+    """Its quota here is all the nominal quota in and below it, lent or not."""
+    quotas = Counter[str]()
+    for each in node.downward():
+        quotas.update(each.nominal)
+    status = tally.status(quotas) | _activity(node.problem) | _share(node)
+    return status | {"flavorsQuota": _by_flavor(quotas, quotas, False)}
 
 
 def _local_queue_status(machine: QuotaMachine, key: str, cluster_queue: str, tally: _Tally) -> Manifest:

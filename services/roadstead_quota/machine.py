@@ -7,6 +7,9 @@ from msgspec.structs import replace
 from roadstead.admission.engine import Engine
 from roadstead.admission.job import Admitted, Decision, Evicted, Job, shape_of
 from roadstead.errors import RoadsteadError
+from roadstead.fleet.automated import with_automated_quotas
+from roadstead.fleet.clusters import ClusterIndex
+from roadstead.fleet.fleet_map import FleetMap
 from roadstead.protocol.machine import Agenda, Effect, Machine, Write
 from roadstead.protocol.records import (
     Attempt,
@@ -29,7 +32,8 @@ class QuotaMachine(Machine):
         self.workloads = WorkloadView()
         self.attempts: dict[str, Attempt] = {}
         self._objects = ObjectView()
-        self._configured_at = 0
+        self._clusters = ClusterIndex()
+        self._configured_at = (0, 0)
         self._config_needed = 0
         self._agenda = Agenda()
         self._unmatched: dict[str, str] = {}
@@ -48,6 +52,8 @@ class QuotaMachine(Machine):
             self._objects.apply(seq, record)
         elif isinstance(record, LedgerEntry):
             self._agenda.add_all(self.ledger.replay(seq, record))
+        else:
+            self._clusters.apply(subject, record)
 
     def on_stored(self, write: Write, seq: int) -> None:
         assert isinstance(write.record, LedgerEntry)
@@ -57,12 +63,15 @@ class QuotaMachine(Machine):
         raise RoadsteadError("another quota service has taken over the ledger")
 
     def step(self, now: float) -> list[Effect]:
-        if self._configured_at != self._objects.seq:
-            self._configured_at = self._objects.seq
-            self.engine.configure(self._objects.catalog)
+        if self._configured_at != (version := (self._objects.seq, self._clusters.version)):
+            self._configured_at = version
+            fleet = FleetMap(self._objects.catalog, self._clusters)
+            self.engine.configure(with_automated_quotas(fleet), fleet)
+            if self._objects.catalog.every("Cordon"):
+                self._agenda.add_all(self.ledger.reservations)
         for uid in self._agenda.take(now):
             self._reconcile(uid, now)
-        while self._configured_at >= self._config_needed and (decisions := self.engine.schedule(now)):
+        while self._objects.seq >= self._config_needed and (decisions := self.engine.schedule(now)):
             for decision in decisions:
                 self._record(decision, now)
         return self.ledger.flush()
@@ -110,7 +119,7 @@ class QuotaMachine(Machine):
             return
         self._unmatched.pop(held.uid, None)
         current = attempt if attempt is not None and attempt.number == held.attempt else None
-        if (eviction := _reason_to_stop(held, workload, current, now)) is not None:
+        if eviction := _reason_to_stop(held, workload, current, now) or self._drained(current, now):
             self.engine.evict(job)
             self.ledger.put(replace(held, eviction=eviction))
             return
@@ -120,10 +129,19 @@ class QuotaMachine(Machine):
             self.engine.reprioritize(job, workload.priority_classes)
         if current is not None:
             job.since = max(job.since, current.granted_at)
+            if job.cluster != current.cluster:
+                self.engine.locate(job, current.cluster)
             if workload.max_run_seconds is not None:
                 self._agenda.add_at(_deadline(workload, current), held.uid)
             if current.needed and self.engine.shrink(job, current.needed):
                 self.ledger.put(replace(held, admission=job.admission))
+
+    def _drained(self, attempt: Attempt | None, now: float) -> Eviction | None:
+        cordon = self._objects.catalog.get("Cordon", attempt.cluster) if attempt else None
+        if cordon is None or not cordon.body.spec.drain:
+            return None
+        message = f"Cluster {cordon.key} is being drained. The job will restart from the beginning."
+        return Eviction("ClusterDrained", message, now)
 
     def _record(self, decision: Decision, now: float) -> None:
         job = decision.job
@@ -161,6 +179,8 @@ def _job(workload: Workload) -> Job:
         workload.created,
         shape_of(workload.pod_sets),
         workload.priority_classes,
+        kind=workload.kind,
+        routing=workload.routing,
     )
 
 

@@ -198,7 +198,7 @@ def test_a_queue_without_a_namespace_selector_says_that_it_admits_nothing():
         (CHECK, "spec.parameters.kind", "Other", "spec.parameters: must name a MultiKueueConfig"),
         (CONFIG, "spec.clusters", ["a", {"name": "a"}], "spec.clusters: 'a' is listed twice"),
         (CONFIG, "spec.clusters", [], "spec.clusters: "),
-        (CONFIG, "spec.quotaManagement", "Automated", "spec.quotaManagement: "),
+        (CONFIG, "spec.quotaManagement", "Sometimes", "spec.quotaManagement: "),
         (kueue("MultiKueueCluster", "a"), "spec.kubeconfig", {}, "spec.kubeconfig: unknown field"),
         (namespace("a"), "metadata.labels", {"no spaces": "x"}, "metadata.labels: "),
         (configuration(), "waitForPodsReady.timeout", "5m", "waitForPodsReady: "),

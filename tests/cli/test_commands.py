@@ -82,7 +82,7 @@ async def test_get_selects_and_prints_as_kubectl_does(fleet):
     ]
     assert "main has 0 free" in (await fleet.cli("-n", "other", "get", "wl", "-o", "wide")).stdout
     assert table(await fleet.cli("get", "cq", "--no-headers"))[0][:4] == ["main", "1", "1", "cpu=1/1"]
-    assert table(await fleet.cli("get", "clusters"))[1][:3] == ["worker", "True", "simulated"]
+    assert table(await fleet.cli("get", "clusters"))[1][:3] == ["worker", "Active", "1"]
 
     one = await fleet.cli("get", "job", "-n", "other", "later", "-o", "yaml")
     assert 'v: "1e3"' in one.stdout and yaml.safe_load(one.stdout)["spec"]["suspend"] is True

@@ -10,7 +10,7 @@ from roadstead_cli.local_fleet import free_port
 from roadstead_intake.routes import ROUTES
 from tests.support.bad_input import ALIAS_BOMB, edited
 from tests.support.fleet import TOKEN, Api
-from tests.support.manifests import as_yaml, cluster_queue, job, local_queue, queues
+from tests.support.manifests import as_yaml, cluster_queue, job, local_queue, placement, queues
 from tests.support.processes import ROADSTEAD, run
 
 
@@ -123,7 +123,9 @@ async def test_every_record_has_a_format_and_a_jobs_records_continue_the_callers
     trace = "0af7651916cd43dd8448eb211c80319c"
     fleet.add_agent("worker", executor="simulated")
     await fleet.ready()
-    await fleet.apply(*queues(), job("traced"), headers={"traceparent": f"00-{trace}-b7ad6b7169203331-01"})
+    await fleet.apply(
+        *queues(), placement(), job("traced"), headers={"traceparent": f"00-{trace}-b7ad6b7169203331-01"}
+    )
     await fleet.wait("traced")
 
     async with connect(fleet.nats.url, "test") as bus:
@@ -131,7 +133,7 @@ async def test_every_record_has_a_format_and_a_jobs_records_continue_the_callers
             record = json.loads((await bus.last_message(stream, stream.subject(">")))[1])
             assert record["format"] == 1
             assert re.fullmatch(r"00-[0-9a-f]{32}-[0-9a-f]{16}-0\d", record["traceparent"]), stream
-            about_one_request = not stream.name.endswith(("LEDGER", "CLUSTERS"))
+            about_one_request = not stream.name.endswith(("LEDGER", "CLUSTERS", "DECISIONS"))
             assert (trace in record["traceparent"]) == about_one_request, stream
 
 

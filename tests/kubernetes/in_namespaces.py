@@ -33,5 +33,9 @@ async def test_five_pods_run_on_the_worker_that_has_a_node(fleet, planes):
     logs = (await fleet.cli("logs", "job/five-pods")).stdout
     said = set(re.findall(r"^\[pod/(five-pods-\w+)/main\] hello from \1$", logs, re.MULTILINE))
     assert said == {pod["metadata"]["name"] for pod in await planes["worker-cluster-1"].pods("five-pods", 5)}
+    one = min(said)
+    assert (
+        await fleet.cli("logs", "job/five-pods", "-f", "--tail=1", "--pod", one)
+    ).stdout == f"hello from {one}\n"
     assert await fleet.reserved("cluster-queue") == {"cpu": "0", "memory": "0"}
     assert_the_manager_has_no_way_into(fleet, planes)

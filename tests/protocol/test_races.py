@@ -79,10 +79,11 @@ def test_a_result_beats_an_eviction():
 
 
 def test_an_attempt_with_no_winner_is_closed_at_once():
-    world = World(0, {"a": [cluster_queue(cpu=0)]})
-    world.apply(*CLASSES, *queues(cpu=1, **PREEMPTS), job("low"))
-    world.until(lambda: world.standing("low").held)
+    world = World(0, {"a": []})
+    world.run(1)
     world.frozen.add("a")
+    world.apply(*CLASSES, *queues(cpu=1, **PREEMPTS), job("low"))
+    world.until(lambda: world.offered("a"))
     world.apply(job("urgent", priority="high"))
     world.until(lambda: world.standing("urgent").held)
     assert outcomes(world, "low") == [("stopped", "Preempted")]
@@ -93,8 +94,10 @@ def test_a_grant_that_finds_no_room_is_rejected_and_costs_one_attempt():
     world.frozen.add("b")
     world.apply(flavor(), *queues(), job("j"))
     world.until(lambda: world.records[streams.CLAIMS])
-    world.workers["a"] = World(0, {"a": [cluster_queue(cpu=0)]}).workers["a"]
-    world.restart("a")
+    world.frozen.add("a")
+    world.until(lambda: world.standing("j").placed)
+    world.add_worker("a", [cluster_queue(cpu=0)])
+    world.frozen.remove("a")
     world.until(lambda: world.standing("j").last and world.standing("j").last.history)
     world.frozen.clear()
     world.until(world.running)

@@ -4,9 +4,12 @@ from pathlib import Path
 
 import yaml
 
+from roadstead.api.resources import BY_KIND
+
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 KUEUE = "kueue.x-k8s.io/v1beta2"
+OCM = "cluster.open-cluster-management.io"
 
 
 def example(name):
@@ -85,14 +88,31 @@ def fair_sharing(*strategies):
     return configuration(fairSharing={"preemptionStrategies": list(strategies)})
 
 
-def multikueue(*clusters, check="multikueue"):
+def multikueue(*clusters, check="multikueue", annotations=None):
     parameters = {"apiGroup": "kueue.x-k8s.io", "kind": "MultiKueueConfig", "name": check}
     return [
         kueue(
             "AdmissionCheck", check, {"controllerName": "kueue.x-k8s.io/multikueue", "parameters": parameters}
         ),
-        kueue("MultiKueueConfig", check, {"clusters": list(clusters)}),
+        kueue("MultiKueueConfig", check, {"clusters": list(clusters)}, annotations=annotations),
     ]
+
+
+def ocm(kind, name, spec=None, **metadata):
+    head = {"apiVersion": BY_KIND[kind].api_version, "kind": kind, "metadata": {"name": name, **metadata}}
+    return head | ({"spec": spec} if spec else {})
+
+
+def placement(name="p", namespace="roadstead-system", **spec):
+    return ocm("Placement", name, spec, namespace=namespace)
+
+
+def cordon(name):
+    return {"apiVersion": "roadstead.dev/v1alpha1", "kind": "Cordon", "metadata": {"name": name}}
+
+
+def config_map(name, **data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
 
 
 def job(
@@ -106,6 +126,7 @@ def job(
     namespace="default",
     labels=None,
     seconds=None,
+    annotations=None,
     pod=None,
     container=None,
     **spec,
@@ -118,6 +139,8 @@ def job(
     }
     if seconds is not None:
         metadata["annotations"] = {"roadstead.dev/simulated-seconds": str(seconds)}
+    if annotations:
+        metadata["annotations"] = metadata.get("annotations", {}) | annotations
     main = {
         "name": "main",
         "image": "busybox",

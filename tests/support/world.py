@@ -7,14 +7,15 @@ from functools import partial
 
 import msgspec
 
+from roadstead.admission.explain import Explainer
 from roadstead.api.documents import read_documents
 from roadstead.api.objects import read_object
+from roadstead.fleet.site import Site
 from roadstead.protocol import streams
 from roadstead.protocol.machine import Fetch, Send, Trim, Write
 from roadstead.protocol.records import ClusterRecord
 from roadstead_agent.executor import Observation
 from roadstead_agent.machine import AgentMachine
-from roadstead_agent.site import Site
 from roadstead_dispatch.machine import DispatchMachine
 from roadstead_intake.plan import Planner, read_items
 from roadstead_intake.view import FleetView
@@ -36,18 +37,34 @@ class World:
         self.now = 1000.0
         self.records = {stream: {} for stream in streams.STREAMS}
         self.view = FleetView()
-        self.workers = {
-            name: [read_object(each) for each in (flavor(), *queues)] for name, queues in workers.items()
-        }
-        self.objects = {name: {} for name in workers}
+        self.workers = {}
+        self.objects = {}
         """Each worker's job objects by run key: `[name, state]`."""
         self.starts = Counter()
         self.frozen = set()
         self.services = {}
         self._last_seq = Counter()
         self._by_subject = {}
-        for name in ("quota", "dispatch", *workers):
+        for name in ("quota", "dispatch"):
             self.restart(name)
+        for name, queues in workers.items():
+            self.add_worker(name, queues)
+
+    def add_worker(self, name, queues):
+        self.workers[name] = [read_object(each) for each in (flavor(), *queues)]
+        self.objects.setdefault(name, {})
+        self.restart(name)
+
+    def offered(self, cluster):
+        """Whether an offer is with the agent, or on its way there."""
+        service = self.services[cluster]
+        batches = (deliver.args[1] for deliver in service.lanes[f"roadstead.offers.{cluster}"])
+        return bool(service.machine.bidder.offers) or any(batch.offers for batch in batches)
+
+    def why(self, name):
+        return Explainer(self.now).explain(
+            self.services["quota"].machine.engine.jobs[self.workload(name).uid]
+        )
 
     def uid(self):
         return f"{self.random.getrandbits(64):016x}"
@@ -107,10 +124,13 @@ class World:
         if name == "quota":
             machine = QuotaMachine(self.uid())
             self._store(machine.ledger.fence(self._last_seq[streams.LEDGER]))
-            own, others = [streams.LEDGER], [streams.WORKLOADS, streams.ATTEMPTS, streams.OBJECTS]
+            own, others = (
+                [streams.LEDGER],
+                [streams.WORKLOADS, streams.ATTEMPTS, streams.OBJECTS, streams.CLUSTERS, streams.DECISIONS],
+            )
         elif name == "dispatch":
             machine = DispatchMachine(self.uid)
-            own = [streams.ATTEMPTS]
+            own = [streams.ATTEMPTS, streams.DECISIONS]
             others = [streams.REPORTS, streams.LEDGER, streams.WORKLOADS, streams.OBJECTS, streams.CLUSTERS]
         else:
             machine = AgentMachine(
@@ -155,8 +175,8 @@ class World:
             service.lanes["writes"].append(partial(self._write, service, effect))
         elif isinstance(effect, Send):
             kind, cluster = effect.subject.split(".")[1:]
-            receiver = self.services[cluster if kind == "offers" else "dispatch"]
-            if self.random.random() >= self.loss:
+            receiver = self.services.get(cluster if kind == "offers" else "dispatch")
+            if receiver and self.random.random() >= self.loss:
                 receiver.lanes[effect.subject].append(
                     partial(receiver.machine.on_message, effect.subject, effect.message)
                 )

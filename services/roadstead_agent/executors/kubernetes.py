@@ -6,13 +6,15 @@ import re
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
+from roadstead.api import annotations as marks
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import BY_KIND, JOBS, Resource
 from roadstead.errors import RoadsteadError
 from roadstead.jobs import JOB_KINDS
+from roadstead.jobs.needs import Need
 from roadstead.kube.api import KubeApi, KubeError, path_of
 from roadstead.kube.watch import follow
-from roadstead.protocol.messages import LogPiece
+from roadstead.protocol.records import PodView
 from roadstead_agent.executor import (
     ATTEMPT_LABEL,
     CLUSTER_LABEL,
@@ -23,16 +25,19 @@ from roadstead_agent.executor import (
     Spawn,
     run_labels,
 )
+from roadstead_agent.executors.kube_needs import find_missing, supply_config_map
+from roadstead_agent.executors.kube_pods import may_be_running, view_pod
 
 # Written with each change to `suspend`, so that a restarted agent knows who suspended the job.
-_PHASE_ANNOTATION = "roadstead.dev/phase"
+_PHASE_ANNOTATION = marks.PHASE
 # The TTL is held back until the result is stored, or the job could vanish with it.
-_TTL_ANNOTATION = "roadstead.dev/ttl-seconds-after-finished"
+_TTL_ANNOTATION = marks.HELD_TTL
 _TTL_FIELD = "ttlSecondsAfterFinished"
 
 _PODS = Resource("Pod", "pods", "v1", True)
 _KIND = JOB_KINDS[JOBS.kind]
 _POLL_SECONDS = 0.25
+_LONGEST_LOG_SECONDS = 7 * 86400
 _REFUSALS = (400, 403, 422)
 # What any cluster would say of the job, unlike the refusal of one cluster's own policy.
 _MALFORMED = re.compile(r'^Job(\.batch "[^"]*" is invalid| in version "v1" cannot be handled)')
@@ -51,6 +56,7 @@ class _Known:
     uid: str
     version: str
     ttl: str | None
+    finished: bool
 
     @property
     def path(self) -> str:
@@ -100,7 +106,12 @@ class KubernetesExecutor:
         is_new = key not in self._known
         ttl = metadata.get("annotations", {}).get(_TTL_ANNOTATION)
         self._known[key] = _Known(
-            metadata["namespace"], metadata["name"], metadata["uid"], metadata["resourceVersion"], ttl
+            metadata["namespace"],
+            metadata["name"],
+            metadata["uid"],
+            metadata["resourceVersion"],
+            ttl,
+            _observe(item).outcome is not None,
         )
         return is_new
 
@@ -109,7 +120,23 @@ class KubernetesExecutor:
         item = await self._api.get(known.path) if known else None
         return item if known and item and item["metadata"]["uid"] == known.uid else None
 
-    async def create(self, key: str, manifest: Manifest) -> str:
+    async def missing(self, namespace: str, needs: tuple[Need, ...]) -> list[Need]:
+        return await find_missing(self._api, namespace, needs)
+
+    async def create(self, key: str, manifest: Manifest, config_maps: list[Manifest]) -> str:
+        item = await self._create_job(key, manifest)
+        self._remember(item)
+        for config_map in config_maps:
+            try:
+                in_use = {known.uid for known in self._known.values() if not known.finished}
+                await supply_config_map(self._api, config_map, item, in_use)
+            except KubeError as error:
+                if error.status in _REFUSALS:
+                    raise CannotRunError("rejected", "Refused", str(error)) from None
+                raise
+        return str(item["metadata"]["uid"])
+
+    async def _create_job(self, key: str, manifest: Manifest) -> Manifest:
         namespace, name = manifest["metadata"]["namespace"], manifest["metadata"]["name"]
         try:
             item = await self._api.request("POST", path_of(JOBS, namespace), _suspended(manifest))
@@ -117,7 +144,7 @@ class KubernetesExecutor:
         except KubeError as error:
             if error.status == 404 and self._create_namespaces:
                 await self._create_namespace(namespace)
-                return await self.create(key, manifest)
+                return await self._create_job(key, manifest)
             if error.status in (400, 422) and _MALFORMED.search(str(error)):
                 raise CannotRunError("failed", "Invalid", str(error)) from None
             if error.status in (*_REFUSALS, 404):
@@ -125,8 +152,7 @@ class KubernetesExecutor:
             if error.status != 409:
                 raise
             item = await self._adopt(key, namespace, name)
-        self._remember(item)
-        return str(item["metadata"]["uid"])
+        return item
 
     async def _adopt(self, key: str, namespace: str, name: str) -> Manifest:
         """The name is taken: by this run before a restart, by an earlier run of ours, or by somebody else."""
@@ -198,7 +224,7 @@ class KubernetesExecutor:
             if item is not None and (_phase(item) != "stopped" or not item["spec"].get("suspend")):
                 await self._set_phase(_path_of(item), item["metadata"]["resourceVersion"], "stopped")
                 continue
-            pods = [pod for pod in await self._pods(key, namespace) if _may_be_running(pod)]
+            pods = [pod for pod in await self._pods(key, namespace) if may_be_running(pod)]
             for pod in pods if item is None else ():  # The Job may have been deleted without its pods.
                 if not (metadata := pod["metadata"]).get("deletionTimestamp"):
                     await self._delete(
@@ -233,25 +259,22 @@ class KubernetesExecutor:
                 if error.status not in (*_REFUSALS, 404, 409):
                     raise
 
-    async def logs(self, key: str) -> AsyncGenerator[LogPiece, None]:
-        if key not in self._known:
-            raise RoadsteadError("the Job is no longer on the worker, and its logs went with it")
-        namespace = self._known[key].namespace
-        pods = await self._pods(key, namespace)
-        for pod in sorted(
-            pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"])
-        ):
-            name = pod["metadata"]["name"]
-            for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]):
-                yield LogPiece(name, container["name"], "")
-                async for text in self._container_log(namespace, name, container["name"]):
-                    yield LogPiece(name, container["name"], text)
+    async def pods(self, key: str) -> list[PodView]:
+        pods = await self._pods(key, self._known[key].namespace) if key in self._known else []
+        pods.sort(key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]))
+        return [view_pod(pod) for pod in pods]
 
-    async def _container_log(self, namespace: str, pod: str, container: str) -> AsyncGenerator[str, None]:
+    async def read_log(
+        self, key: str, pod: str, container: str, tail: int | None, follow: bool
+    ) -> AsyncGenerator[str, None]:
+        if key not in self._known:
+            return
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        path = f"{path_of(_PODS, namespace, pod)}/log"
+        path = f"{path_of(_PODS, self._known[key].namespace, pod)}/log"
+        query: dict[str, str | int] = {"container": container, "follow": str(follow).lower()}
+        query |= {} if tail is None else {"tailLines": tail}
         try:
-            async with self._api.open("GET", path, {"container": container}, timeout=600) as response:
+            async with self._api.open("GET", path, query, timeout=_LONGEST_LOG_SECONDS) as response:
                 async for chunk in response.content.iter_chunked(2**16):
                     yield decoder.decode(chunk)
         except KubeError as error:
@@ -277,7 +300,8 @@ def _observe(item: Manifest) -> Observation:
         )
     if _phase(item) and item["spec"].get("suspend"):
         return _SUSPENDED
-    return Observation(ready=progress.ready, needed=progress.needed, status=status)
+    failing = any(each["type"] == "FailureTarget" for each in status.get("conditions", ()))
+    return Observation(failing=failing, ready=progress.ready, needed=progress.needed, status=status)
 
 
 def _key_of(item: Manifest) -> str:
@@ -291,7 +315,3 @@ def _path_of(item: Manifest) -> str:
 
 def _phase(item: Manifest) -> str:
     return str(item["metadata"].get("annotations", {}).get(_PHASE_ANNOTATION, ""))
-
-
-def _may_be_running(pod: Manifest) -> bool:
-    return pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")

@@ -3,22 +3,28 @@
 The pod's processes inherit a lock on `pod.json`. Unlike a process id, a lock cannot outlive its holders.
 """
 
+import asyncio
+import codecs
 import fcntl
 import os
 import signal
 import subprocess
 import sys
 import time
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
+from roadstead.protocol.records import PodView
 from roadstead_agent.executors.pod_commands import PodPlan
 
 _RUNNER = Path(__file__).with_name("pod_runner.py")
 # If a whole machine is being killed, an agent may see its pods die a moment before it does.
 _DOUBT_SECONDS = 1.0
+_BLOCK = 2**16
 
 
 class LocalPod:
@@ -96,3 +102,41 @@ class LocalPod:
                 os.killpg(
                     self._process.pid if self._process else int((self.directory / "pid").read_text()), number
                 )
+
+    def view(self) -> PodView:
+        started = tuple(each.name for each in self.plan.containers if self._log(each.name).exists())
+        if not self.has_ended():
+            return PodView(self.plan.name, "Running", started)
+        if self.code == 0:
+            return PodView(self.plan.name, "Succeeded", started, exit_code=0)
+        if self.code is None:
+            return PodView(self.plan.name, "Failed", started, "Vanished")
+        code = self.code if self.code > 0 else 128 - self.code  # As a container runtime gives a signal.
+        return PodView(self.plan.name, "Failed", started, "Error", exit_code=code)
+
+    def _log(self, container: str) -> Path:
+        return self.directory / f"{container}.log"
+
+    async def read_log(self, container: str, tail: int | None, follow: bool) -> AsyncGenerator[str, None]:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        with self._log(container).open("rb") as file:
+            file.seek(0 if tail is None else _start_of_last_lines(file, tail))
+            while True:
+                more_may_come = follow and self._is_locked() and not (self.directory / "exit").exists()
+                while chunk := file.read(_BLOCK):
+                    yield decoder.decode(chunk)
+                if not more_may_come:
+                    return
+                await asyncio.sleep(0.1)
+
+
+def _start_of_last_lines(file: BinaryIO, count: int) -> int:
+    size = file.seek(0, os.SEEK_END)
+    end = size - 1  # A newline at the very end starts no line.
+    while count and end > 0:
+        start = file.seek(max(0, end - _BLOCK))
+        block = file.read(end - start)
+        if (found := block.count(b"\n")) >= count:
+            return start + len(block.rsplit(b"\n", count)[0]) + 1
+        count, end = count - found, start
+    return 0 if count else size

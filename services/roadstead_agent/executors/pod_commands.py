@@ -14,6 +14,7 @@ _INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 _UNSUPPORTED_FIELDS = ("backoffLimitPerIndex", "podFailurePolicy", "successPolicy")
 # As in Kubernetes, $$ is an escaped $. One that escapes nothing is left alone, for the shell's process id.
 _REFERENCE = re.compile(r"\$\$(?=[\w({$])|\$\(([^()]+)\)")
+_ESCAPABLE = re.compile(r"\$(?=[\w({$])")
 
 
 class Command(msgspec.Struct):
@@ -34,6 +35,34 @@ def check_runnable(spec: Manifest) -> None:
     for field in _UNSUPPORTED_FIELDS:
         if spec.get(field) is not None:
             raise _cannot(f"it does not implement spec.{field}")
+
+
+def with_config_maps(spec: Manifest, config_maps: list[Manifest]) -> Manifest:
+    """The spec with the variables that come from these ConfigMaps written out."""
+    data = {each["metadata"]["name"]: each.get("data", {}) for each in config_maps}
+
+    def literal(name: str, value: str) -> Manifest:
+        return {"name": name, "value": _ESCAPABLE.sub("$$", value)}
+
+    def resolve(container: Manifest) -> Manifest:
+        env, unresolved = [], []
+        for source in container.get("envFrom") or ():
+            if (values := data.get((source.get("configMapRef") or {}).get("name"))) is None:
+                unresolved.append(source)
+            env += [
+                literal(f"{source.get('prefix') or ''}{key}", value) for key, value in (values or {}).items()
+            ]
+        for variable in container.get("env") or ():
+            reference = (variable.get("valueFrom") or {}).get("configMapKeyRef") or {}
+            value = data.get(reference.get("name"), {}).get(reference.get("key"))
+            env.append(variable if value is None else literal(variable["name"], value))
+        return container | {"env": env, "envFrom": unresolved}
+
+    pod = spec["template"]["spec"]
+    resolved = {
+        group: [resolve(each) for each in pod.get(group) or ()] for group in ("initContainers", "containers")
+    }
+    return spec | {"template": spec["template"] | {"spec": pod | resolved}} if data else spec
 
 
 def plan_pod(
@@ -81,7 +110,9 @@ def _command(
     ):
         raise _cannot(f"it ignores the image, so container {container.name} needs a command")
     if container.env_from:
-        raise _cannot(f"it has no ConfigMaps or Secrets for the envFrom of container {container.name}")
+        raise _cannot(
+            f"the envFrom of container {container.name} needs a Secret, or a ConfigMap that was not sent"
+        )
     # Only what Kubernetes would define can be referred to, so $(HOME) and the like are left to the shell.
     declared = {name: value for name, value in base.items() if name == "JOB_COMPLETION_INDEX"}
     for variable in container.env:

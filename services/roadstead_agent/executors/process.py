@@ -1,7 +1,6 @@
 """Runs a Job's commands as local processes. It ignores the image and isolates nothing."""
 
 import asyncio
-import codecs
 import fcntl
 import logging
 import os
@@ -20,11 +19,12 @@ from roadstead.api.decode import convert
 from roadstead.api.documents import Manifest
 from roadstead.errors import RoadsteadError
 from roadstead.jobs.batch import BatchJob, JobSpec
-from roadstead.protocol.messages import LogPiece
+from roadstead.jobs.needs import Need
+from roadstead.protocol.records import PodView
 from roadstead_agent.executor import Observation, Observer, Spawn
 from roadstead_agent.executors.job_control import JobControl
 from roadstead_agent.executors.local_pod import LocalPod
-from roadstead_agent.executors.pod_commands import check_runnable, plan_pod
+from roadstead_agent.executors.pod_commands import check_runnable, plan_pod, with_config_maps
 
 log = logging.getLogger(__name__)
 
@@ -159,10 +159,15 @@ class ProcessExecutor:
             return _LocalJob(self._directory(key), self._environment)
         return None
 
-    async def create(self, key: str, manifest: Manifest) -> str:
+    async def missing(self, namespace: str, needs: tuple[Need, ...]) -> list[Need]:
+        """Volumes, pull secrets and service accounts mean nothing here, so a job runs without them."""
+        return []
+
+    async def create(self, key: str, manifest: Manifest, config_maps: list[Manifest]) -> str:
         if (job := self._load(key)) is not None:
             return str(job.manifest["metadata"]["uid"])
         check_runnable(manifest["spec"])
+        manifest = manifest | {"spec": with_config_maps(manifest["spec"], config_maps)}
         template = convert(manifest["spec"], JobSpec).template
         plan_pod(template, manifest["metadata"], "trial", None, self._environment, "")
         uid = str(uuid.uuid4())
@@ -205,16 +210,17 @@ class ProcessExecutor:
         if not keep:
             await asyncio.to_thread(shutil.rmtree, self._directory(key), ignore_errors=True)
 
-    async def logs(self, key: str) -> AsyncGenerator[LogPiece, None]:
-        if not self._directory(key).is_dir():
-            raise RoadsteadError("the worker has no logs of this job")
-        for pod in load_pods(self._directory(key)):
-            for container in pod.plan.containers:
-                yield LogPiece(pod.plan.name, container.name, "")
-                decoder = codecs.getincrementaldecoder("utf-8")("replace")
-                with (
-                    suppress(FileNotFoundError),
-                    (pod.directory / f"{container.name}.log").open("rb") as file,
-                ):
-                    while chunk := file.read(2**16):
-                        yield LogPiece(pod.plan.name, container.name, decoder.decode(chunk))
+    def _pods(self, key: str) -> list[LocalPod]:
+        return load_pods(self._directory(key)) if self._directory(key).is_dir() else []
+
+    async def pods(self, key: str) -> list[PodView]:
+        return [pod.view() for pod in self._pods(key)]
+
+    async def read_log(
+        self, key: str, pod: str, container: str, tail: int | None, follow: bool
+    ) -> AsyncGenerator[str, None]:
+        for each in self._pods(key):
+            if each.plan.name == pod:
+                with suppress(FileNotFoundError):  # The run may be removed at any time.
+                    async for text in each.read_log(container, tail, follow):
+                        yield text

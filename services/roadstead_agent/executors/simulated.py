@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 
+from roadstead.api.annotations import SIMULATED_SECONDS
 from roadstead.api.documents import Manifest
-from roadstead.api.meta import SIMULATED_SECONDS_ANNOTATION
-from roadstead.protocol.messages import LogPiece
+from roadstead.jobs.needs import Need
+from roadstead.protocol.records import PodView
 from roadstead_agent.executor import Observation, Observer, Spawn
 
 _PREFIX = "simulated:"
@@ -19,8 +20,11 @@ class SimulatedExecutor:
     async def open(self, observer: Observer, spawn: Spawn) -> None:
         self._observer = observer
 
-    async def create(self, key: str, manifest: Manifest) -> str:
-        seconds = float(manifest["metadata"].get("annotations", {}).get(SIMULATED_SECONDS_ANNOTATION, 0))
+    async def missing(self, namespace: str, needs: tuple[Need, ...]) -> list[Need]:
+        return []
+
+    async def create(self, key: str, manifest: Manifest, config_maps: list[Manifest]) -> str:
+        seconds = float(manifest["metadata"].get("annotations", {}).get(SIMULATED_SECONDS, 0))
         pods = manifest["spec"].get("completions") or manifest["spec"].get("parallelism") or 1
         # The UID is in the report, so what it says survives a restart with no other state.
         return f"{_PREFIX}{pods}:{time.time() + seconds!r}"
@@ -51,5 +55,10 @@ class SimulatedExecutor:
     async def retire(self, key: str, keep: bool) -> None:
         """Nothing was made, so nothing is left."""
 
-    async def logs(self, key: str) -> AsyncGenerator[LogPiece, None]:
-        yield LogPiece("simulated", "main", "The simulated executor runs nothing.\n")
+    async def pods(self, key: str) -> list[PodView]:
+        return [PodView("simulated", "Running" if key in self._timers else "Ended", ("main",))]
+
+    async def read_log(
+        self, key: str, pod: str, container: str, tail: int | None, follow: bool
+    ) -> AsyncGenerator[str, None]:
+        yield "The simulated executor runs nothing.\n"

@@ -10,6 +10,7 @@ from roadstead.admission.line import Batch
 from roadstead.admission.moves import enter, leave, move
 from roadstead.admission.ordering import in_serving_order
 from roadstead.admission.overdue import find_overdue, kept_from
+from roadstead.admission.reach import Fleet
 from roadstead.admission.tree import Queue, Tree
 from roadstead.admission.victims import Victim
 
@@ -27,6 +28,8 @@ class Session:
 
     history: UsageHistory
     proposes: bool
+    fleet: Fleet | None = None
+    """Only if some queue preempts: nothing else needs to know what room the clusters have."""
     now: float = 0.0
     admissions: int = 0
     decisions: list[Decision] = field(default_factory=list)
@@ -52,6 +55,8 @@ class Session:
         self.admissions += 1
         job.admission = Admission(bid.queue.name, bid.plan.admit(bid.options), self.now, self.admissions)
         job.charges, job.resume_at = tuple(bid.charges), ()
+        job.cluster = bid.cluster or job.cluster
+        job.ground = self.fleet.ground(job) if self.fleet and job.cluster else ()
 
 
 class Cycle:
@@ -96,7 +101,7 @@ class Cycle:
         """Serve one job out of turn. If there is room for it, or room can be made, that room is its own."""
         assert job.queue is not None
         job.resume_at, job.peaceful = (), False
-        bid = Bid(job, job.queue, job.queue.plan(job.shape), self._session.now).choose()
+        bid = Bid(job, job.queue, job.queue.plan(job.shape, job.reach), self._session.now).choose()
         if not bid.viable:
             job.peaceful = True
             bid = Bid(job, job.queue, bid.plan, bid.now).choose()
@@ -170,7 +175,7 @@ class Cycle:
             "It will restart from the beginning."
         )
         self.victims[victim.job] = Evicted(victim.job, "Preempted", message, job, victim.cause)
-        self._freed += victim.job.charges
+        self._freed += (*victim.job.charges, *victim.job.ground)
         self._tree.evictions.add((job.uid, victim.job.uid))
         job.displaced |= {victim.job.uid}
 

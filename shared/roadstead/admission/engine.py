@@ -1,20 +1,21 @@
 """The engine's front: jobs and configuration go in, decisions come out."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
+from roadstead.admission.accounts import book, unbook
 from roadstead.admission.cycle import Cycle, Session, settle
 from roadstead.admission.history import UsageHistory
 from roadstead.admission.job import Admission, Decision, Evicted, Job, PodSetAdmission, Reprioritized, State
 from roadstead.admission.moves import BOOKED_NOW, admission_order, charges_of, enter, leave, move
+from roadstead.admission.reach import NO_CLUSTER, Fleet
 from roadstead.admission.tree import Node, Queue, Tree, build_forest
 from roadstead.api.catalog import Catalog, Problem
 
 
-@dataclass(frozen=True, slots=True)
-class _Route:
+class Route(NamedTuple):
     queue: Queue | None
     problem: Problem | None = None
 
@@ -33,14 +34,15 @@ class Engine:
         self.catalog = Catalog()
         self.history = UsageHistory()
         self._session = Session(self.history, proposes)
-        self._routes: dict[tuple[str, str, str], _Route] = {}
+        self._routes: dict[tuple[str, str, str], Route] = {}
         self._unsettled: dict[Tree, None] = {}
         self._timed: dict[Tree, None] = {}
         self._outdated = False
+        self._fleet: Fleet | None = None
 
-    def configure(self, catalog: Catalog) -> None:
+    def configure(self, catalog: Catalog, fleet: Fleet | None = None) -> None:
         """Rebuild the trees. Running jobs keep what they have, even where quota was lowered."""
-        self.catalog, self._outdated = catalog, False
+        self.catalog, self._fleet, self._outdated = catalog, fleet, False
         self.history.configure(catalog)
         preemptors = [queue.line.preemptor for queue in self.queues.values() if queue.line.preemptor]
         in_use = {
@@ -48,6 +50,7 @@ class Engine:
         }
         self.queues, self.cohorts = build_forest(catalog, self.history, in_use)
         self._routes, self._unsettled, self._timed = {}, {}, {}
+        self._session.fleet = fleet if any(queue.preempts for queue in self.queues.values()) else None
         for job in sorted(self.jobs.values(), key=lambda job: (admission_order(job), job.created)):
             state, job.state = job.state, State.HELD
             self._place(job, state)
@@ -79,6 +82,14 @@ class Engine:
         self._place(job, state)
         self._stir(job)
 
+    def locate(self, job: Job, cluster: str) -> None:
+        """Note which cluster has won a running job."""
+        job.cluster = cluster
+        if self._session.fleet is not None and job.state is State.RUNNING and job.queue is not None:
+            unbook(job.ground)
+            job.ground = self._session.fleet.ground(job)
+            book(job.ground)
+
     def evict(self, job: Job) -> None:
         """Note that a running job was told to stop. Its quota comes back with `release`."""
         move(job, State.LEAVING)
@@ -97,7 +108,7 @@ class Engine:
             if queue.line.preemptor is job:
                 queue.line.preemptor = None
             self._outdated |= not queue.running and queue.name in self.catalog.retired_queues
-        job.admission = None
+        job.admission, job.cluster = None, ""
         if requeue_at is None:
             del self.jobs[job.uid]
         else:
@@ -131,7 +142,7 @@ class Engine:
         session = self._session
         session.now = now
         if self._outdated:
-            self.configure(self.catalog)
+            self.configure(self.catalog, self._fleet)
         self._keep_time(now)
         for tree in list(self._unsettled):
             del self._unsettled[tree]
@@ -172,19 +183,32 @@ class Engine:
         if job.admission is not None and (state in BOOKED_NOW or self._may_keep_room(job, state)):
             job.queue = self.queues.get(job.admission.queue)
             job.charges = charges_of(job)
+            job.ground = self._session.fleet.ground(job) if self._session.fleet else ()
             enter(job, state)
             if state is State.RUNNING:
                 self._drain(job)
         else:
-            route = self._route(job)
-            job.admission, job.queue, job.resume_at = None, route.queue, ()
-            job.problem = route.problem or (None if isinstance(priority, int) else priority)
+            job.queue, problem = self.route(job.namespace, job.local_queue, job.fallback_queue)
+            job.admission, job.resume_at = None, ()
+            job.problem = (
+                problem or (None if isinstance(priority, int) else priority) or self._seek_cluster(job)
+            )
             enter(job, State.HELD if job.problem else State.WAITING)
         if job.queue is not None:
             self._unsettled[job.queue.tree] = None
 
+    def _seek_cluster(self, job: Job) -> Problem | None:
+        """A job that no cluster can take stays out of the line, where it could hold up others."""
+        assert job.queue is not None
+        job.reach = (
+            self._fleet.constraint(job, job.queue.name) if self._fleet and not job.queue.problem else None
+        )
+        if job.reach is None:
+            return None
+        return job.reach.problem or (NO_CLUSTER if job.queue.plan(job.shape, job.reach).homeless else None)
+
     def _may_keep_room(self, job: Job, state: State) -> bool:
-        route = self._route(job)
+        route = self.route(job.namespace, job.local_queue, job.fallback_queue)
         if route.problem or route.queue is None or route.queue.problem or job.admission is None:
             return False
         free_to_propose = state is State.PROPOSED and route.queue.tree.proposal is None
@@ -202,35 +226,36 @@ class Engine:
         message = f"{kind} {name} is being drained. The job will restart from the beginning."
         self._session.decisions.append(Evicted(job, f"{kind}Stopped", message))
 
-    def _route(self, job: Job) -> _Route:
-        key = (job.namespace, job.local_queue, job.fallback_queue)
+    def route(self, namespace: str, local_queue: str, fallback: str) -> Route:
+        """The ClusterQueue that a job would join, and what keeps it from doing so."""
+        key = (namespace, local_queue, fallback)
         if key not in self._routes:
-            self._routes[key] = self._find_route(job)
+            self._routes[key] = self._find_route(*key)
         return self._routes[key]
 
-    def _find_route(self, job: Job) -> _Route:
-        local = self.catalog.local_queue(job.namespace, job.local_queue)
-        name = local.cluster_queue if local else job.fallback_queue
+    def _find_route(self, namespace: str, local_queue: str, fallback: str) -> Route:
+        local, title = self.catalog.local_queue(namespace, local_queue), f"{namespace}/{local_queue}"
+        name = local.cluster_queue if local else fallback
         queue = self.queues.get(name)
         if queue is None:
             if local:
-                message = f"LocalQueue {job.local_queue_key} names ClusterQueue {name}, which does not exist"
+                message = f"LocalQueue {title} names ClusterQueue {name}, which does not exist"
             elif name:
-                message = f"neither LocalQueue {job.local_queue_key} nor ClusterQueue {name} exists"
+                message = f"neither LocalQueue {title} nor ClusterQueue {name} exists"
             else:
-                message = f"LocalQueue {job.local_queue} does not exist in namespace {job.namespace}"
-            return _Route(None, Problem("QueueNotFound", message))
+                message = f"LocalQueue {local_queue} does not exist in namespace {namespace}"
+            return Route(None, Problem("QueueNotFound", message))
         if local and local.stop_policy != "None":
-            message = f"LocalQueue {job.local_queue_key} is stopped: its stopPolicy is {local.stop_policy}"
-            return _Route(queue, Problem("Stopped", message))
+            message = f"LocalQueue {title} is stopped: its stopPolicy is {local.stop_policy}"
+            return Route(queue, Problem("Stopped", message))
         selector = queue.spec.namespace_selector
         if selector is None:
             message = f"ClusterQueue {name} has no namespaceSelector, so it admits nothing; `{{}}` allows all"
-        elif not selector.matches(self.catalog.namespace_labels(job.namespace)):
-            message = f"namespace {job.namespace} does not match the namespaceSelector of ClusterQueue {name}"
+        elif not selector.matches(self.catalog.namespace_labels(namespace)):
+            message = f"namespace {namespace} does not match the namespaceSelector of ClusterQueue {name}"
         else:
-            return _Route(queue)
-        return _Route(queue, Problem("NamespaceMismatch", message))
+            return Route(queue)
+        return Route(queue, Problem("NamespaceMismatch", message))
 
 
 def _shrunk(pod_set: PodSetAdmission, count: int) -> PodSetAdmission:

@@ -9,6 +9,7 @@ from roadstead.admission.accounts import Account
 from roadstead.admission.job import Job, State
 from roadstead.admission.overdue import find_overdue
 from roadstead.admission.plan import Need, Option, Plan
+from roadstead.admission.reach import CORDONED, NO_CLUSTER, Reach
 from roadstead.admission.tree import Queue
 from roadstead.api.catalog import Problem
 from roadstead.api.decode import Partial
@@ -40,6 +41,10 @@ class Explainer:
         queue = job.queue
         if job.state in (State.RUNNING, State.LEAVING):
             return None
+        if job.problem is NO_CLUSTER and queue is not None and job.reach is not None:
+            if (key := (queue, job.shape, job.reach)) not in self._known:
+                self._known[key] = _no_cluster(job.reach, queue.plan(job.shape, job.reach), queue)
+            return self._known[key]
         if job.problem is not None or queue is None:
             assert job.problem is not None
             return _obstacle(job.problem, job.problem.message, queue)
@@ -54,24 +59,31 @@ class Explainer:
             )
             return Wait("Waiting", "WaitingForPreemptedWorkloads", message, queue.name)
         head = queue.line.batches[0].jobs[0]
-        key = (queue, job.shape, job.priority, job is head, job.uid if queue.tree.bounded else "")
-        if key not in self._known:
-            self._known[key] = self._in_line(job, queue, head)
+        batch = (
+            queue,
+            job.shape,
+            job.reach,
+            job.priority,
+            job is head,
+            job.uid if queue.tree.bounded else "",
+        )
+        if batch not in self._known:
+            self._known[batch] = self._in_line(job, queue, head)
         if not with_position:
-            return self._known[key]
-        length = sum(len(batch.jobs) for batch in queue.line.batches)
+            return self._known[batch]
+        length = sum(len(each.jobs) for each in queue.line.batches)
         return msgspec.structs.replace(
-            self._known[key], position=queue.line.position(job), line_length=length
+            self._known[batch], position=queue.line.position(job), line_length=length
         )
 
     def _in_line(self, job: Job, queue: Queue, first: Job) -> Wait:
-        plan = queue.plan(job.shape)
+        plan = queue.plan(job.shape, job.reach)
         if never := _never_fits(plan, queue):
             return Wait("NeverFits", *never, queue.name)
         head = found[0] if queue.past_use and (found := queue.line.head()) else first
         if queue.strict and job is not head:
             message = f"{head.title} is ahead of it in ClusterQueue {queue.name}, which is StrictFIFO"
-            if _never_fits(queue.plan(head.shape), queue):
+            if _never_fits(queue.plan(head.shape, head.reach), queue):
                 message += ", and that job can never fit"
         else:
             message = self._shortage(plan, queue) or self._held_up_by(job, queue)
@@ -114,9 +126,40 @@ class Explainer:
 
 def _obstacle(problem: Problem, message: str, queue: Queue | None) -> Wait:
     name = queue.name if queue else ""
+    if problem.reason == "Undecided":
+        return Wait("Waiting", "PendingEvaluation", message, name)
     if problem.reason == "Stopped":
         return Wait("Stopped", "Suspended", message, name)
     return Wait("Misconfigured", "Misconfigured", message, name)
+
+
+def misfits(reach: Reach, shape: bytes) -> dict[str, str]:
+    """The clusters in reach that can never hold these pod sets, and why."""
+    known = ((name, queue) for name, queue in reach.clusters.items() if queue is not None)
+    causes = {name: _never_fits(queue.plan(shape, None), queue) for name, queue in known}
+    return {name: cause[1] for name, cause in causes.items() if cause is not None}
+
+
+def summarize(reasons: dict[str, str]) -> str:
+    """A few clusters' reasons as one sentence. Those that give the same reason are named together."""
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(name)
+    parts = [
+        f"{', '.join(each[:3])}{f' and {len(each) - 3} more' if each[3:] else ''}: {reason[:400]}"
+        for reason, each in list(names.items())[:4]
+    ]
+    return ". ".join(parts) + (". `describe` lists the rest" if len(names) > 4 else "")
+
+
+def _no_cluster(reach: Reach, plan: Plan, queue: Queue) -> Wait:
+    assert plan.homeless is not None
+    reasons = summarize(misfits(reach, plan.homeless) | reach.passed_over) or "its flavors meet on none"
+    if reach.clusters:
+        return Wait("NeverFits", "ExceedsMaxQuota", f"no single cluster can hold it. {reasons}", queue.name)
+    if CORDONED in reach.passed_over.values():
+        return Wait("Stopped", "Suspended", f"no cluster can take it. {reasons}", queue.name)
+    return Wait("Misconfigured", "Misconfigured", f"no cluster can take it. {reasons}", queue.name)
 
 
 def _some(titles: list[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from roadstead.admission.accounts import book, unbook
 from roadstead.admission.job import Job
 from roadstead.admission.tree import Node, Queue, Share
-from roadstead.admission.victims import Search, Victim, victim_order
+from roadstead.admission.victims import Search, Victim, take_off, victim_order
 
 
 class _Pool:
@@ -36,7 +36,7 @@ def share_fairly(search: Search) -> list[Victim]:
     taken = []
     book(search.charges)  # Shares are compared with the incoming job counted.
     for victim in _victims(search, pool):
-        unbook(victim.job.charges)
+        take_off(victim.job)
         taken.append(victim)
         unbook(search.charges)
         enough = search.has_room()

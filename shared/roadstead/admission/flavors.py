@@ -9,7 +9,7 @@ from roadstead.admission.job import Job
 from roadstead.admission.plan import Need, Option, Plan
 from roadstead.admission.reclaim import reclaim
 from roadstead.admission.tree import Queue
-from roadstead.admission.victims import Search, Victim
+from roadstead.admission.victims import Search, Victim, victim_order
 
 # How well something fits, from worst to best.
 NO_FIT, NO_VICTIMS, PREEMPTS, RECLAIMS, AWAITS_LEAVERS, FITS = range(6)
@@ -40,6 +40,8 @@ class Bid:
     taken: dict[Account, int] = field(default_factory=dict)
     victims: Sequence[Victim] = ()
     resume_at: tuple[int, ...] = ()
+    cluster: str = ""
+    """Where its victims leave it room."""
 
     @property
     def charges(self) -> Charges:
@@ -56,14 +58,18 @@ class Bid:
             return self
         short: tuple[str, ...] = ()
         resume_at = []
+        clusters = self.plan.clusters
         starts = () if only or self.job.peaceful else self.job.resume_at
         for index, need in enumerate(self.plan.needs):
             options = only[index : index + 1] if only else need.options
+            if index and clusters:  # Flavors of different groups must meet on some cluster.
+                options = [option for option in options if option.clusters & clusters]
             verdict, resume = self._search(need, options, starts[index] if starts else 0)
             if verdict is None:
                 self.mode, self.taken = NO_FIT, {}
                 return self
             self.options.append(verdict.option)
+            clusters = clusters and clusters & verdict.option.clusters
             for account, amount in verdict.option.charges:
                 self.taken[account] = self.taken.get(account, 0) + amount
             self.mode, self.level = min(self.mode, verdict.mode), max(self.level, verdict.top_level)
@@ -73,7 +79,32 @@ class Bid:
             self.resume_at = tuple(resume_at)
         if short:
             self.victims = self._find_victims(self.charges, short)
+        if self.victims and clusters:
+            self._aim_at_one_cluster(clusters, short)
         return self
+
+    def _aim_at_one_cluster(self, clusters: frozenset[str], short: tuple[str, ...]) -> None:
+        """Quota that is freed all over the fleet is of no use to a job that needs it in one place."""
+        assert self.plan.reach is not None
+        shape = self.plan.bound_shape(self.options)
+        queues = {name: queue for name, queue in self.plan.reach.clusters.items() if name in clusters}
+        holes = {name: queue.plan(shape, None) for name, queue in queues.items() if queue is not None}
+        for name in queues:
+            if name not in holes or holes[name].first_fitting() is not None:
+                self.cluster = name
+                return
+        for confined in (True, False):
+            found = {
+                name: victims
+                for name, hole in holes.items()
+                if (victims := self._find_victims(self.charges, short, hole, name if confined else ""))
+            }
+            if found:
+                self.cluster = min(found, key=lambda name: _cost(found[name]))
+                self.victims = found[self.cluster]
+                return
+        if not any(queue is not None and queue.preempts for queue in queues.values()):
+            self.victims = ()  # No worker would make the room itself, so they would be evicted in vain.
 
     def _search(self, need: Need, options: Sequence[Option], start: int) -> tuple[_Verdict | None, int]:
         """The verdict on the flavor to use, and where a later search would go on."""
@@ -142,8 +173,16 @@ class Bid:
         book(freed)
         return PREEMPTS if any(victim.job.queue is self.queue for victim in victims) else RECLAIMS, level
 
-    def _find_victims(self, charges: Charges, short: tuple[str, ...]) -> Sequence[Victim]:
+    def _find_victims(
+        self, charges: Charges, short: tuple[str, ...], hole: Plan | None = None, only_on: str = ""
+    ) -> Sequence[Victim]:
         if not self.queue.preempts:
             return ()
-        search = Search(self.job, self.queue, charges, short, self.now, self.gone)
+        search = Search(self.job, self.queue, charges, short, self.now, self.gone, hole=hole, only_on=only_on)
         return share_fairly(search) if self.queue.tree.strategies else reclaim(search)
+
+
+def _cost(victims: Sequence[Victim]) -> tuple[int, int, int]:
+    """The lowest priorities, then the fewest jobs, then the most recent."""
+    priority, age = max(victim_order(victim.job) for victim in victims)
+    return priority, len(victims), age

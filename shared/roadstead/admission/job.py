@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from roadstead.admission.accounts import Charges
+from roadstead.api.annotations import Routing
 from roadstead.api.catalog import Problem
 from roadstead.api.decode import Partial
 from roadstead.jobs.pods import NodePlacement, PodSet
 
 if TYPE_CHECKING:
+    from roadstead.admission.reach import Reach
     from roadstead.admission.tree import Queue
 
 Rank = tuple[int, float, str]
+ANYWHERE = Routing()
 
 
 class PodSetAdmission(Partial, frozen=True):
@@ -26,6 +29,8 @@ class PodSetAdmission(Partial, frozen=True):
     usage: dict[str, int]
     """For all the pods together."""
     placement: NodePlacement = NodePlacement()
+    barred: dict[str, tuple[str, ...]] = {}
+    """By resource, the queue's other flavors."""
 
 
 class Admission(Partial, frozen=True):
@@ -67,12 +72,19 @@ class Job:
     priority: int = 0
     fallback_queue: str = ""
     """The ClusterQueue to use if the LocalQueue does not exist."""
+    kind: str = "Job"
+    routing: Routing = ANYWHERE
 
     state: State = State.HELD
     problem: Problem | None = None
     queue: Queue | None = None
     admission: Admission | None = None
     charges: Charges = ()
+    reach: Reach | None = None
+    cluster: str = ""
+    """Where it runs, or where its victims make room for it."""
+    ground: Charges = ()
+    """What it takes in the model of that cluster."""
     since: float = 0.0
     """When it began to wait, or to run."""
     resume_at: tuple[int, ...] = ()

@@ -10,6 +10,7 @@ from operator import attrgetter
 
 from roadstead.admission.job import Job, Rank
 from roadstead.admission.plan import Plan
+from roadstead.admission.reach import Reach
 
 _rank = attrgetter("rank")
 
@@ -27,10 +28,12 @@ class Batch:
 class Line:
     """Batches in the order of their first jobs. Bringing back all that were set aside costs nothing."""
 
-    def __init__(self, plan_for: Callable[[bytes], Plan], past_use: Callable[[Job], float] | None) -> None:
+    def __init__(
+        self, plan_for: Callable[[bytes, Reach | None], Plan], past_use: Callable[[Job], float] | None
+    ) -> None:
         self._plan_for = plan_for
         self._past_use = past_use
-        self._by_key: dict[tuple[int, bytes, str], Batch] = {}
+        self._by_key: dict[tuple[int, bytes, Reach | None, str], Batch] = {}
         self._round = 0
         self._start = 0  # Every batch before this one is set aside.
         self._removed = 0
@@ -40,14 +43,14 @@ class Line:
         self.least: dict[str, int] = {}
         """No job here asks for less than this."""
 
-    def _key(self, job: Job) -> tuple[int, bytes, str]:
-        return job.priority, job.shape, job.local_queue_key if self._past_use else ""
+    def _key(self, job: Job) -> tuple[int, bytes, Reach | None, str]:
+        return job.priority, job.shape, job.reach, job.local_queue_key if self._past_use else ""
 
     def add(self, job: Job) -> None:
         key, rank = self._key(job), job.rank
         batch = self._by_key.get(key)
         if batch is None:
-            batch = self._by_key[key] = Batch(self._plan_for(job.shape), rank)
+            batch = self._by_key[key] = Batch(self._plan_for(job.shape, job.reach), rank)
             batch.jobs.append(job)
             self._lower_least(batch, first=not self.batches)
             self._insert(batch)

@@ -4,7 +4,6 @@ from roadstead.admission.accounts import Account, book, unbook
 from roadstead.admission.job import Job, State
 from roadstead.admission.tree import Queue
 
-BOOKED_AHEAD = (State.RUNNING, State.PARKED, State.PROPOSED)
 BOOKED_NOW = (State.RUNNING, State.LEAVING)
 
 
@@ -27,6 +26,7 @@ def enter(job: Job, state: State) -> None:
         return
     if state is not State.LEAVING:
         book(job.charges)
+        book(job.ground)
     if state in BOOKED_NOW:
         for account, amount in job.charges:
             account.present.add(amount)
@@ -44,6 +44,7 @@ def leave(job: Job) -> None:
         return
     if state is not State.LEAVING:
         unbook(job.charges)
+        unbook(job.ground)
     if state in BOOKED_NOW:
         for account, amount in job.charges:
             account.present.add(-amount)

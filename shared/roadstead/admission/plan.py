@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from roadstead.admission.accounts import Account, fits
-from roadstead.admission.job import PodSetAdmission
+from roadstead.admission.job import PodSetAdmission, shape_of
 from roadstead.api.kueue import ResourceFlavorSpec, ResourceGroup
 from roadstead.jobs.pods import NodePlacement, PodSet
 
 if TYPE_CHECKING:
+    from roadstead.admission.reach import Reach
     from roadstead.admission.tree import Queue
 
-_decode_shape = msgspec.json.Decoder(tuple[PodSet, ...]).decode
+decode_shape = msgspec.json.Decoder(tuple[PodSet, ...]).decode
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +27,8 @@ class Option:
     charges: tuple[tuple[Account, int], ...]
     possible: bool
     """Whether it would fit if nothing else ran."""
+    clusters: frozenset[str] = frozenset()
+    """Those that could hold the job on this flavor, if the plan has a reach."""
 
 
 @dataclass(slots=True)
@@ -39,9 +42,10 @@ class Need:
 
 
 class Plan:
-    def __init__(self, queue: Queue, shape: bytes) -> None:
+    def __init__(self, queue: Queue, shape: bytes, reach: Reach | None) -> None:
         self._queue = queue
-        self._pod_sets = _decode_shape(shape)
+        self.reach = reach
+        self._pod_sets = decode_shape(shape)
         self._admissions: dict[tuple[Option, ...], tuple[PodSetAdmission, ...]] = {}
         self.needs: list[Need] = []
         self.uncovered: list[str] = []
@@ -56,6 +60,34 @@ class Plan:
                     self.needs.append(self._need(index, group, asked))
             if queue.catalog.settings.resources.quota_check_strategy == "BlockUndeclared":
                 self.uncovered += [resource for resource, amount in amounts.items() if amount]
+        self.clusters: frozenset[str] = frozenset()
+        self.homeless: bytes | None = None
+        """If the quota would do but no one cluster can hold the job: its shape, as workers would see it."""
+        if reach is not None and (options := self._first(Account.most)) is not None:
+            bound = self.bound_shape(options)
+            self._keep_to(reach, shape)
+            self.homeless = None if self.clusters else bound
+
+    def _keep_to(self, reach: Reach, shape: bytes) -> None:
+        """Drop the flavors that no cluster could hold the job on."""
+        self.clusters = reach.holders(shape)
+        for need in self.needs:
+            for option in (each for each in need.options if each.possible):
+                alone = [
+                    self._admit_pod_set(pod_set, [option] if index == need.pod_set else [])
+                    for index, pod_set in enumerate(self._pod_sets)
+                ]
+                option.clusters = reach.holders(shape_of(bind(self._pod_sets, alone)))
+            self.clusters &= frozenset().union(*(option.clusters for option in need.options))
+        for need in self.needs:
+            for option in list(need.options):
+                option.clusters &= self.clusters
+                if option.possible and not option.clusters:
+                    need.options.remove(option)
+                    need.mismatches.append(f"no cluster can hold it on flavor {option.flavor}")
+
+    def bound_shape(self, options: Sequence[Option]) -> bytes:
+        return shape_of(bind(self._pod_sets, self.admit(options)))
 
     def _amounts(self, pod_set: PodSet) -> dict[str, int]:
         excluded = self._queue.catalog.settings.resources.exclude_resource_prefixes
@@ -71,7 +103,11 @@ class Plan:
     def _need(self, index: int, group: ResourceGroup, asked: dict[str, int]) -> Need:
         need = Need(index, [], len(group.flavors) - 1, [])
         for position, flavor in enumerate(group.flavors):
-            if mismatch := _mismatch(self._pod_sets[index], self._flavor(flavor.name)):
+            pod_set = self._pod_sets[index]
+            if any(flavor.name in pod_set.barred.get(resource, ()) for resource in asked):
+                need.mismatches.append(f"flavor {flavor.name} is not the one that the manager charged")
+                continue
+            if mismatch := _mismatch(pod_set, self._flavor(flavor.name)):
                 need.mismatches.append(f"flavor {flavor.name} {mismatch}")
                 continue
             charges = tuple((self._queue.account(f"{flavor.name}/{name}"), asked[name]) for name in asked)
@@ -95,16 +131,25 @@ class Plan:
 
     def first_possible(self) -> dict[Account, int] | None:
         """What the job would be charged in an idle tree, or None if it can never fit."""
+        return _total(self._first(Account.most))
+
+    def first_fitting(self) -> dict[Account, int] | None:
+        """What it would be charged now, with no victims, or None if it does not fit."""
+        return _total(self._first(Account.free))
+
+    def _first(self, room: Callable[[Account], int]) -> list[Option] | None:
         taken: dict[Account, int] = {}
+        options = []
         for need in self.needs:
             for option in need.options:
                 total = {account: taken.get(account, 0) + amount for account, amount in option.charges}
-                if all(amount <= account.most() for account, amount in total.items()):
+                if all(not amount or amount <= room(account) for account, amount in total.items()):
                     taken |= total
+                    options.append(option)
                     break
             else:
                 return None
-        return None if self.uncovered else taken
+        return None if self.uncovered else options
 
     def admit(self, options: Sequence[Option]) -> tuple[PodSetAdmission, ...]:
         """One option for each need, as the pod sets of an admission."""
@@ -126,7 +171,32 @@ class Plan:
             for account, amount in option.charges:
                 flavors[account.resource] = option.flavor
                 usage[account.resource] = amount
-        return PodSetAdmission(pod_set.name, pod_set.count, flavors, usage, placement)
+        barred = {
+            resource: tuple(other.name for other in group.flavors if other.name != flavors[resource])
+            for group in self._queue.groups
+            for resource in group.covered_resources
+            if resource in flavors and len(group.flavors) > 1
+        }
+        return PodSetAdmission(pod_set.name, pod_set.count, flavors, usage, placement, barred)
+
+
+def _total(options: list[Option] | None) -> dict[Account, int] | None:
+    if options is None:
+        return None
+    total: dict[Account, int] = {}
+    for account, amount in (charge for option in options for charge in option.charges):
+        total[account] = total.get(account, 0) + amount
+    return total
+
+
+def bind(pod_sets: Sequence[PodSet], admitted: Sequence[PodSetAdmission]) -> tuple[PodSet, ...]:
+    """The pod sets as a worker must take them: on flavors that agree with those that the manager charged."""
+    return tuple(
+        msgspec.structs.replace(
+            pod_set, count=ours.count, placement=pod_set.placement.plus(ours.placement), barred=ours.barred
+        )
+        for pod_set, ours in zip(pod_sets, admitted, strict=True)
+    )
 
 
 def _mismatch(pod_set: PodSet, flavor: ResourceFlavorSpec) -> str | None:

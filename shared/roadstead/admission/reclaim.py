@@ -4,10 +4,9 @@ import heapq
 from collections.abc import Iterator
 from itertools import chain
 
-from roadstead.admission.accounts import unbook
 from roadstead.admission.job import Job
 from roadstead.admission.tree import Node, Queue
-from roadstead.admission.victims import Search, Victim, victim_order
+from roadstead.admission.victims import Search, Victim, take_off, victim_order
 
 Donor = list[Node]
 """A borrowing queue, and the cohorts above it short of the one that it shares with the preemptor."""
@@ -26,7 +25,7 @@ def reclaim(search: Search) -> list[Victim]:
         own = (Victim(job, "InClusterQueue") for job in search.candidates(search.queue))
         taken = []
         for victim in chain(_outsiders(search, entitled, True), _outsiders(search, others, False), own):
-            unbook(victim.job.charges)
+            take_off(victim.job)
             taken.append(victim)
             if search.has_room():
                 break

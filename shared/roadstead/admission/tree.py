@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from roadstead.admission.accounts import UNLIMITED, Account
 from roadstead.admission.history import UsageHistory
@@ -13,6 +13,7 @@ from roadstead.admission.job import Job
 from roadstead.admission.line import Batch, Line
 from roadstead.admission.plan import Plan
 from roadstead.api import kueue
+from roadstead.api.annotations import MAX_PASS_OVER, MIN_RUN_TIME
 from roadstead.api.catalog import Catalog, Problem
 from roadstead.api.objects import ConfigObject
 from roadstead.api.quantity import parse_amount, parse_quantity
@@ -128,13 +129,13 @@ class Queue(Node):
         self.problem = catalog.queue_problem(spec)
         self.strict = spec.queueing_strategy == "StrictFIFO"
         annotations = item.metadata.annotations
-        self.min_run_time = float(annotations.get(kueue.MIN_RUN_TIME_ANNOTATION, 0))
-        self.max_pass_over = float(annotations.get(kueue.MAX_PASS_OVER_ANNOTATION, math.inf))
+        self.min_run_time = float(annotations.get(MIN_RUN_TIME, 0))
+        self.max_pass_over = float(annotations.get(MAX_PASS_OVER, math.inf))
         self.reclaims = spec.preemption.reclaim_within_cohort != "Never" and bool(spec.cohort_name)
         self.preempts = self.reclaims or spec.preemption.within_cluster_queue != "Never"
         by_usage = spec.admission_scope and spec.admission_scope.admission_mode != "NoAdmissionFairSharing"
         self.past_use = history.score if by_usage and history.enabled else None
-        self.plan = lru_cache(maxsize=4096)(lambda shape: Plan(self, shape))
+        self.plan = lru_cache(maxsize=4096)(partial(Plan, self))
         self.line = Line(self.plan, self.past_use)
         self.running: dict[int, dict[str, Job]] = {}
         """By priority, each in order of admission."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from roadstead.admission.accounts import Charges, book, fits, unbook
 from roadstead.admission.job import Job
 from roadstead.admission.moves import admission_order
+from roadstead.admission.plan import Plan
 from roadstead.admission.tree import Queue
 
 
@@ -27,6 +28,10 @@ class Search:
     gone: Collection[Job]
     """Victims of another head in this cycle."""
     may_borrow: bool = True
+    hole: Plan | None = None
+    """The job in the model of one cluster, if it has to fit there too."""
+    only_on: str = ""
+    """A cluster, if the victims must be there or on none yet."""
 
     def candidates(self, queue: Queue) -> Iterator[Job]:
         """The jobs of one queue that may be evicted: the lowest priority first, then the latest admitted."""
@@ -53,6 +58,8 @@ class Search:
             return False
         if not any(account.slot in self.short for account, _ in candidate.charges):
             return False
+        if self.only_on and candidate.cluster not in (self.only_on, ""):
+            return False
         assert candidate.queue is not None
         protected_until = candidate.since + candidate.queue.min_run_time
         if candidate.queue.min_run_time and self.now < protected_until:
@@ -65,23 +72,33 @@ class Search:
             account.used + amount > account.quota for account, amount in self.charges
         ):
             return False
-        return fits(self.charges)
+        return fits(self.charges) and (self.hole is None or self.hole.first_fitting() is not None)
 
     def conclude(self, taken: list[Victim]) -> list[Victim]:
         """Put the taken jobs back on the books, and return those that have to go: none, if it was in vain."""
         if taken and self.has_room():
             needed = [taken[-1]]
             for victim in reversed(taken[:-1]):
-                book(victim.job.charges)
+                put_back(victim.job)
                 if not self.has_room():
-                    unbook(victim.job.charges)
+                    take_off(victim.job)
                     needed.append(victim)
             taken = needed = needed[::-1]
         else:
             needed = []
         for victim in taken:
-            book(victim.job.charges)
+            put_back(victim.job)
         return needed
+
+
+def take_off(job: Job) -> None:
+    unbook(job.charges)
+    unbook(job.ground)
+
+
+def put_back(job: Job) -> None:
+    book(job.charges)
+    book(job.ground)
 
 
 def victim_order(job: Job) -> tuple[int, int]:

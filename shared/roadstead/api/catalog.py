@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from roadstead.api import kueue
+from roadstead.api import kueue, ocm
 from roadstead.api.meta import NAMESPACE_NAME_LABEL
 from roadstead.api.objects import CONFIGURATION_NAME, ConfigObject
 from roadstead.api.settings import Configuration
@@ -32,7 +32,11 @@ class Catalog:
         """The catalog as it would be with these too. This one is left as it is."""
         if not items:
             return self
-        return Catalog([*(item for kind in self._objects.values() for item in kind.values()), *items])
+        other = Catalog(item for kind in self._objects.values() for item in kind.values())
+        other.retired_queues = dict(self.retired_queues)
+        for item in items:
+            other.put(item)
+        return other
 
     def put(self, item: ConfigObject) -> None:
         self._objects[item.kind][item.key] = item
@@ -80,12 +84,53 @@ class Catalog:
         classes = self._objects["PriorityClass"].values()
         return min((int(item.body.value) for item in classes if item.body.global_default), default=0)
 
+    def _parameter(self, check: str, controller: str) -> str | None:
+        item = self.get("AdmissionCheck", check)
+        return (
+            str(item.body.spec.parameters.name)
+            if item and item.body.spec.controller_name == controller
+            else None
+        )
+
     def multikueue_config(self, check: str) -> str | None:
         """The MultiKueueConfig that an AdmissionCheck names, if it is a MultiKueue check."""
-        item = self.get("AdmissionCheck", check)
-        if item is None or item.body.spec.controller_name != kueue.MULTIKUEUE_CONTROLLER:
-            return None
-        return str(item.body.spec.parameters.name)
+        return self._parameter(check, kueue.MULTIKUEUE_CONTROLLER)
+
+    def placement_of_check(self, check: str) -> str | None:
+        """A Placement also stands in for the MultiKueueConfig that OCM's add-on would write for it."""
+        config = self.multikueue_config(check)
+        if config is not None and self.get("MultiKueueConfig", config) is None:
+            return config
+        return self._parameter(check, ocm.PLACEMENT_CONTROLLER)
+
+    def is_built_in(self, check: str) -> bool:
+        """Dispatch answers these itself. Any other waits for an outside controller."""
+        return bool(self.multikueue_config(check) or self.placement_of_check(check))
+
+    def queue_config(self, queue: str) -> ConfigObject | None:
+        """The MultiKueueConfig of a ClusterQueue, if it has one."""
+        names = filter(None, map(self.multikueue_config, self.checks(queue)))
+        return self.get("MultiKueueConfig", next(names, ""))
+
+    def hub_decisions(self) -> dict[str, list[ConfigObject]]:
+        """The PlacementDecisions that were supplied, by their Placement's key."""
+        found: dict[str, list[ConfigObject]] = {}
+        for item in self.every("PlacementDecision"):
+            found.setdefault(
+                f"{item.metadata.namespace}/{item.metadata.labels[ocm.PLACEMENT_LABEL]}", []
+            ).append(item)
+        return found
+
+    def placement_keys(self) -> set[str]:
+        return {*self._objects["Placement"], *self.hub_decisions()}
+
+    def find_placement(self, name: str, namespace: str) -> str | None:
+        """In the job's namespace, and then in Roadstead's."""
+        known = self.placement_keys()
+        return next(
+            (key for key in (f"{namespace}/{name}", f"{self.settings.namespace}/{name}") if key in known),
+            None,
+        )
 
     def checks(self, queue: str, flavors: Iterable[str] = ()) -> list[str]:
         """The admission checks that apply to a job of this ClusterQueue on these flavors."""
@@ -97,11 +142,13 @@ class Catalog:
     def check_problem(self, check: str) -> Problem | None:
         if self.get("AdmissionCheck", check) is None:
             return Problem("AdmissionCheckNotFound", f"AdmissionCheck {check} does not exist")
-        config = self.multikueue_config(check)
-        if config is not None and self.get("MultiKueueConfig", config) is None:
-            message = f"AdmissionCheck {check} names MultiKueueConfig {config}, which does not exist"
-            return Problem("AdmissionCheckInactive", message)
-        return None
+        wanted = self.placement_of_check(check)
+        if wanted is None or any(key.endswith(f"/{wanted}") for key in self.placement_keys()):
+            return None
+        kind = "MultiKueueConfig" if self.multikueue_config(check) else "Placement"
+        return Problem(
+            "AdmissionCheckInactive", f"AdmissionCheck {check} names {kind} {wanted}, which does not exist"
+        )
 
     def queue_problem(self, spec: kueue.ClusterQueueSpec) -> Problem | None:
         if spec.stop_policy != "None":
@@ -116,7 +163,8 @@ class Catalog:
         multikueue = [rule for rule in rules if self.multikueue_config(rule.name)]
         if len(multikueue) > 1:
             return Problem("MultipleMultiKueueAdmissionChecks", "it has more than one MultiKueue check")
-        if multikueue and multikueue[0].on_flavors:
-            message = f"its MultiKueue check {multikueue[0].name} has onFlavors"
-            return Problem("MultiKueueAdmissionCheckAppliedPerFlavor", message)
+        for rule in rules:
+            if rule.on_flavors and self.is_built_in(rule.name):
+                message = f"its check {rule.name} chooses clusters, and so may not have onFlavors"
+                return Problem("MultiKueueAdmissionCheckAppliedPerFlavor", message)
         return None

@@ -11,9 +11,6 @@ GROUP = "kueue.x-k8s.io"
 API_VERSION = f"{GROUP}/v1beta2"
 MULTIKUEUE_CONTROLLER = f"{GROUP}/multikueue"
 
-MIN_RUN_TIME_ANNOTATION = "roadstead.dev/min-run-seconds"
-MAX_PASS_OVER_ANNOTATION = "roadstead.dev/max-pass-over-seconds"
-
 Quantity = int | float | str
 Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
@@ -185,3 +182,13 @@ class NamespaceSpec(Strict, frozen=True):
 
 class Namespace(Strict, frozen=True):
     spec: NamespaceSpec = NamespaceSpec()
+
+
+class CordonSpec(Strict, frozen=True):
+    drain: bool = False
+
+
+class Cordon(Strict, frozen=True):
+    """Roadstead's own. The cluster of this name gets no new jobs, and with `drain` loses those it has."""
+
+    spec: CordonSpec = CordonSpec()

@@ -16,7 +16,6 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 MAX_RUN_TIME_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
-SIMULATED_SECONDS_ANNOTATION = "roadstead.dev/simulated-seconds"
 _LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from roadstead.api import kueue, settings, validation
+from roadstead.api import kueue, ocm, settings, validation
+from roadstead.api.annotations import check_annotations
 from roadstead.api.decode import convert, without_nulls
 from roadstead.api.documents import Manifest
 from roadstead.api.meta import Metadata, check_dns_label, check_name, read_metadata
-from roadstead.api.quantity import parse_seconds
 from roadstead.api.resources import BY_KIND, JOBS
 from roadstead.api.upgrade import V1BETA1_FIELDS, upgrade
 from roadstead.errors import InvalidError, quoted
@@ -34,8 +34,14 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[str]] | None]] = {
     "PriorityClass": (kueue.PriorityClass, None),
     "ResourceFlavor": (kueue.ResourceFlavor, validation.check_resource_flavor),
     "WorkloadPriorityClass": (kueue.WorkloadPriorityClass, None),
+    "Cordon": (kueue.Cordon, None),
+    "AddOnPlacementScore": (ocm.AddOnPlacementScore, ocm.check_score),
+    "ManagedCluster": (ocm.ManagedCluster, ocm.check_managed_cluster),
+    "ManagedClusterSet": (ocm.ManagedClusterSet, ocm.check_cluster_set),
+    "ManagedClusterSetBinding": (ocm.ManagedClusterSetBinding, None),
+    "Placement": (ocm.Placement, ocm.check_placement),
+    "PlacementDecision": (ocm.PlacementDecision, ocm.check_decision),
 }
-_QUEUE_ANNOTATIONS = (kueue.MIN_RUN_TIME_ANNOTATION, kueue.MAX_PASS_OVER_ANNOTATION)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +70,10 @@ def read_type(manifest: Manifest) -> tuple[str, str]:
 
 def read_object(manifest: Manifest, namespace: str = "") -> ConfigObject:
     version, kind = read_type(manifest)
+    if kind == "Secret":
+        raise InvalidError(
+            "kind", "a Secret never crosses the bus; create it on each worker that may run the job"
+        )
     if kind not in _KINDS:
         known = ", ".join([JOBS.kind, *_KINDS])
         raise InvalidError("kind", f"{quoted(kind)} is not supported here; the kinds are {known}")
@@ -72,13 +82,8 @@ def read_object(manifest: Manifest, namespace: str = "") -> ConfigObject:
     if version not in versions:
         raise InvalidError("apiVersion", f"{quoted(version)} is not supported; use {' or '.join(versions)}")
     metadata = _check_metadata(kind, read_metadata(manifest, namespace if resource.namespaced else None))
-    fields = without_nulls(
-        {
-            key: value
-            for key, value in manifest.items()
-            if key not in ("apiVersion", "kind", "metadata", "status")
-        }
-    )
+    left_out = ("apiVersion", "kind", "metadata", *(() if kind in ocm.KINDS_WITH_STATUS else ("status",)))
+    fields = without_nulls({key: value for key, value in manifest.items() if key not in left_out})
     v1beta1 = version != resource.api_version
     upgrade(kind, fields, v1beta1=v1beta1)
     notes = _drop_process_settings(fields) if kind == "Configuration" else []
@@ -94,17 +99,14 @@ def read_object(manifest: Manifest, namespace: str = "") -> ConfigObject:
 
 
 def _check_metadata(kind: str, metadata: Metadata) -> Metadata:
+    check_annotations(kind, metadata.annotations)
     if kind == "Configuration":  # There is one, and Kueue's has no name.
         return msgspec.structs.replace(metadata, name=CONFIGURATION_NAME, generate_name="")
     if not metadata.name:
         raise InvalidError("metadata.name", "is required")
     (check_dns_label if kind == "Namespace" else check_name)(metadata.name, "metadata.name")
-    for key, value in metadata.annotations.items():
-        if key.startswith("roadstead.dev/"):
-            field = f"metadata.annotations[{key}]"
-            if kind != "ClusterQueue" or key not in _QUEUE_ANNOTATIONS:
-                raise InvalidError(field, f"is not an annotation of a {kind}")
-            parse_seconds(value, field)
+    if kind == "PlacementDecision" and not metadata.labels.get(ocm.PLACEMENT_LABEL):
+        raise InvalidError(f"metadata.labels[{ocm.PLACEMENT_LABEL}]", "is required, to name its Placement")
     return metadata
 
 

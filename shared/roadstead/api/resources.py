@@ -5,6 +5,7 @@ from typing import NamedTuple
 from roadstead.errors import NotFoundError, quoted
 
 _KUEUE = "kueue.x-k8s.io/v1beta2"
+_OCM = "cluster.open-cluster-management.io"
 
 
 class Resource(NamedTuple):
@@ -38,6 +39,15 @@ CONFIGURATION_RESOURCES = (
     Resource("Namespace", "namespaces", "v1", short_names=("ns",)),
     Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io/v1", short_names=("pc",)),
     Resource("ResourceFlavor", "resourceflavors", _KUEUE, short_names=("rf", "flavor", "flavors")),
+    Resource("Cordon", "cordons", CLUSTERS.api_version),
+    Resource("AddOnPlacementScore", "addonplacementscores", f"{_OCM}/v1alpha1", True),
+    Resource("ManagedCluster", "managedclusters", f"{_OCM}/v1", short_names=("mcl",)),
+    Resource("ManagedClusterSet", "managedclustersets", f"{_OCM}/v1beta2", short_names=("mclset",)),
+    Resource(
+        "ManagedClusterSetBinding", "managedclustersetbindings", f"{_OCM}/v1beta2", True, ("mclsetbinding",)
+    ),
+    Resource("Placement", "placements", f"{_OCM}/v1beta1", True),
+    Resource("PlacementDecision", "placementdecisions", f"{_OCM}/v1beta1", True),
     Resource("WorkloadPriorityClass", "workloadpriorityclasses", _KUEUE, short_names=("wpc",)),
 )
 RESOURCES = (WORKLOADS, JOBS, CLUSTERS, *CONFIGURATION_RESOURCES)

@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from roadstead.api.annotations import read_dispatcher
 from roadstead.api.decode import Strict
+from roadstead.api.meta import check_dns_label
 from roadstead.api.quantity import parse_duration
 from roadstead.errors import InvalidError
 
@@ -21,7 +23,6 @@ PROCESS_FIELDS = (
     "internalCertManagement",
     "leaderElection",
     "metrics",
-    "namespace",
     "pprofBindAddress",
     "tls",
     "visibilityServer",
@@ -40,6 +41,9 @@ _GATES_ON = frozenset(
         "LocalQueueDefaulting",
         "MultiKueue",
         "MultiKueueBatchJobWithManagedBy",
+        "MultiKueueIncrementalDispatcherConfig",
+        "MultiKueueManagerQuotaAutomation",
+        "MultiKueueOrchestratedPreemption",
         "PrioritySortingWithinCohort",
         "ReclaimablePods",
         "SchedulingEquivalenceHashing",
@@ -72,6 +76,10 @@ class Integrations(Strict, frozen=True):
     label_keys_to_copy: tuple[str, ...] = ()
 
 
+class IncrementalSettings(Strict, frozen=True):
+    step_size: Annotated[int, Meta(ge=1)] = 3
+
+
 class MultiKueueSettings(Strict, frozen=True):
     dispatcher_name: str = ALL_AT_ONCE
     gc_interval: str = ""
@@ -79,7 +87,7 @@ class MultiKueueSettings(Strict, frozen=True):
     cluster_profile: Any = None
     worker_lost_timeout: Any = None
     external_frameworks: Any = None
-    incremental_dispatcher_config: Any = None
+    incremental_dispatcher_config: IncrementalSettings = IncrementalSettings()
 
 
 class ResourceSettings(Strict, frozen=True):
@@ -90,6 +98,7 @@ class ResourceSettings(Strict, frozen=True):
 
 
 class Configuration(Strict, frozen=True):
+    namespace: str = "roadstead-system"
     fair_sharing: FairSharingSettings | None = None
     admission_fair_sharing: AdmissionFairSharing | None = None
     integrations: Integrations = Integrations()
@@ -103,13 +112,13 @@ class Configuration(Strict, frozen=True):
 
 
 def check_configuration(settings: Configuration) -> list[str]:
+    check_dns_label(settings.namespace, "namespace")
+    read_dispatcher(settings.multi_kueue.dispatcher_name, "multiKueue.dispatcherName")
     unsupported = {
         "integrations.externalFrameworks": settings.integrations.external_frameworks,
         "manageJobsWithoutQueueName": settings.manage_jobs_without_queue_name,
         "managedJobsNamespaceSelector": settings.managed_jobs_namespace_selector,
-        "multiKueue.dispatcherName": settings.multi_kueue.dispatcher_name != ALL_AT_ONCE,
         "multiKueue.externalFrameworks": settings.multi_kueue.external_frameworks,
-        "multiKueue.incrementalDispatcherConfig": settings.multi_kueue.incremental_dispatcher_config,
         "multiKueue.workerLostTimeout": settings.multi_kueue.worker_lost_timeout,
         "objectRetentionPolicies": settings.object_retention_policies,
         "resources.deviceClassMappings": settings.resources.device_class_mappings,

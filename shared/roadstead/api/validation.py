@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from fractions import Fraction
 
-from roadstead.api import kueue
+from roadstead.api import kueue, ocm
 from roadstead.api.meta import check_label_key, check_label_value, check_labels, check_name
 from roadstead.api.quantity import parse_quantity
 from roadstead.errors import InvalidError, quoted
 
-_PLACEMENT_CONTROLLER = "open-cluster-management.io/placement"
+_BUILT_IN_CHECKS = {
+    kueue.MULTIKUEUE_CONTROLLER: (kueue.GROUP, "MultiKueueConfig"),
+    ocm.PLACEMENT_CONTROLLER: (ocm.GROUP, "Placement"),
+}
 
 
 def check_resource_flavor(flavor: kueue.ResourceFlavor) -> list[str]:
@@ -71,16 +74,15 @@ def check_local_queue(queue: kueue.LocalQueue) -> list[str]:
 
 def check_admission_check(check: kueue.AdmissionCheck) -> list[str]:
     controller, parameters = check.spec.controller_name, check.spec.parameters
-    if controller == _PLACEMENT_CONTROLLER:
-        raise InvalidError("spec.controllerName", "Open Cluster Management's Placement is not supported")
     if parameters is not None:
         check_name(parameters.api_group, "spec.parameters.apiGroup")
         check_name(parameters.kind.lower(), "spec.parameters.kind", limit=63)
         check_name(parameters.name, "spec.parameters.name", limit=63)
-    if controller != kueue.MULTIKUEUE_CONTROLLER:
+    if controller not in _BUILT_IN_CHECKS:
         return [f"jobs wait until the controller {quoted(controller)} sets this check over HTTP"]
-    if parameters is None or (parameters.api_group, parameters.kind) != (kueue.GROUP, "MultiKueueConfig"):
-        raise InvalidError("spec.parameters", f"must name a MultiKueueConfig, with apiGroup {kueue.GROUP}")
+    group, kind = _BUILT_IN_CHECKS[controller]
+    if parameters is None or (parameters.api_group, parameters.kind) != (group, kind):
+        raise InvalidError("spec.parameters", f"must name a {kind}, with apiGroup {group}")
     return []
 
 
@@ -88,8 +90,6 @@ def check_multikueue_config(config: kueue.MultiKueueConfig) -> list[str]:
     for index, name in enumerate(config.spec.clusters):
         check_name(name, f"spec.clusters[{index}]")
     _check_unique(config.spec.clusters, "spec.clusters")
-    if config.spec.quota_management != "Manual":
-        raise InvalidError("spec.quotaManagement", "only Manual is supported")
     return []
 
 

@@ -10,6 +10,7 @@ from roadstead.api.documents import Manifest
 from roadstead.api.resources import JOBS
 from roadstead.errors import InvalidError
 from roadstead.jobs.kind import Progress
+from roadstead.jobs.needs import Need, references
 from roadstead.jobs.pods import NodePlacement, PodSet, PodTemplate, place_pod, read_pod_set
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
@@ -59,6 +60,9 @@ class BatchJob:
             raise InvalidError("spec.completions", "is required when completionMode is Indexed")
         count = _width(job.parallelism, job.completions)
         return (read_pod_set("main", count, pod, "spec.template.spec"),), pod.priority_class_name
+
+    def references(self, spec: Manifest) -> dict[Need, bool]:
+        return references(spec["template"]["spec"], "spec.template.spec")
 
     def place(self, spec: Manifest, placements: Sequence[NodePlacement]) -> Manifest:
         template = spec["template"]

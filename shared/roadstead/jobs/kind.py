@@ -7,6 +7,7 @@ import msgspec
 
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import Resource
+from roadstead.jobs.needs import Need
 from roadstead.jobs.pods import NodePlacement, PodSet
 
 
@@ -33,6 +34,9 @@ class JobKind(Protocol):
 
     def footprint(self, spec: Manifest) -> tuple[tuple[PodSet, ...], str]:
         """Validate the spec. Give its pod sets and its pods' PriorityClass."""
+
+    def references(self, spec: Manifest) -> dict[Need, bool]:
+        """The objects that its pods name, and whether they cannot start without each."""
 
     def place(self, spec: Manifest, placements: Sequence[NodePlacement]) -> Manifest:
         """The spec with each pod set's node selector and tolerations added."""

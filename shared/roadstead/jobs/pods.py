@@ -35,6 +35,8 @@ class PodSet(Partial, frozen=True):
     placement: NodePlacement = NodePlacement()
     affinity: tuple[tuple[Requirement, ...], ...] = ()
     """Required node affinity: a node must meet every requirement of any one term."""
+    barred: dict[str, tuple[str, ...]] = {}
+    """For a worker, by resource: flavors that the manager's queue lists but did not charge."""
 
 
 class Resources(Partial, frozen=True):

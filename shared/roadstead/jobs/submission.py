@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from roadstead.api import meta
+from roadstead.api.annotations import Routing, check_annotations, read_routing
 from roadstead.api.catalog import Catalog
 from roadstead.api.decode import convert
 from roadstead.api.documents import Manifest
@@ -14,6 +15,7 @@ from roadstead.api.quantity import parse_seconds
 from roadstead.errors import InvalidError, quoted
 from roadstead.jobs import JOB_KINDS
 from roadstead.jobs.batch import CONTROLLER_LABELS
+from roadstead.jobs.needs import Need
 from roadstead.jobs.pods import PodSet
 
 # A job's name becomes a label on its pods.
@@ -32,6 +34,8 @@ class Submission:
     """Without labels, which are kept beside it because the priority class may change."""
     digest: str
     """Equal for two submissions of the same job, whatever their priority classes."""
+    routing: Routing
+    references: dict[Need, bool]
 
 
 def is_job(manifest: Manifest) -> bool:
@@ -62,6 +66,8 @@ def read_job(manifest: Manifest, namespace: str = "", name_suffix: str = "") -> 
         _max_run_seconds(metadata),
         data,
         digest.hexdigest(),
+        read_routing(metadata.annotations),
+        kind.references(spec),
     )
 
 
@@ -98,8 +104,7 @@ def _complete(metadata: meta.Metadata, suffix: str) -> meta.Metadata:
     for label in (meta.QUEUE_LABEL, meta.PRIORITY_LABEL):
         if metadata.labels.get(label):
             meta.check_name(metadata.labels[label], f"metadata.labels[{label}]")
-    if (seconds := metadata.annotations.get(meta.SIMULATED_SECONDS_ANNOTATION)) is not None:
-        parse_seconds(seconds, f"metadata.annotations[{meta.SIMULATED_SECONDS_ANNOTATION}]")
+    check_annotations("Job", metadata.annotations)
     labels = {key: value for key, value in metadata.labels.items() if key not in CONTROLLER_LABELS}
     return msgspec.structs.replace(metadata, name=name, labels=labels)
 

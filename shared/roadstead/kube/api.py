@@ -74,13 +74,14 @@ class KubeApi:
         query: Query | None = None,
         body: Manifest | None = None,
         timeout: float = 30,
+        accept: str = "application/json, */*",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         request = await self._client.param_serialize(
             method,
             path,
             query_params=list((query or {}).items()),
-            header_params={"Content-Type": content_type, "Accept": "application/json, */*"},
+            header_params={"Content-Type": content_type, "Accept": accept},
             body=body,
             auth_settings=["BearerToken"],
         )
@@ -112,6 +113,18 @@ class KubeApi:
         except KubeError as error:
             if error.status == 404:
                 return None
+            raise
+
+    async def exists(self, path: str) -> bool:
+        """It asks for the metadata alone, so a Secret's data never reaches this process."""
+        try:
+            async with self.open(
+                "GET", path, accept="application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+            ):
+                return True
+        except KubeError as error:
+            if error.status == 404:
+                return False
             raise
 
     async def list(self, path: str, selector: str = "") -> tuple[list[Manifest], str]:

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from roadstead.admission.explain import Wait
 from roadstead.api.documents import Manifest
-from roadstead.protocol.records import Part, Posting
+from roadstead.protocol.records import Decision, LogPiece, Part, PodView, Posting
 from roadstead.protocol.streams import name_token
 
 HEARTBEAT_SECONDS = 1.0
@@ -23,13 +23,15 @@ def offers_subject(cluster: str) -> str:
 class Heartbeat(Part, frozen=True):
     feed: str
     """The agent picks a new one to be sent every open offer again."""
-    running: int = 0
+    passed: tuple[str, ...] = ()
+    """Offers that asked to be told: the cluster cannot start these now, though it keeps them."""
 
 
 class Offer(Part, frozen=True):
     job: Posting
     claim: str
     token: str
+    tell_if_full: bool = False
 
 
 class OfferBatch(Part, frozen=True):
@@ -54,24 +56,23 @@ class RoundView(Part, frozen=True):
     message: str
     offered: tuple[str, ...] = ()
     passed_over: dict[str, str] = {}
-    """Clusters that were not offered the job, and why."""
+    """In a detailed answer: the other clusters, and why they were not offered the job."""
 
 
 class ClusterView(Part, frozen=True):
     connected: bool
-    heard_at: float = 0.0
-    running: int = 0
 
 
 class LogRequest(Part, frozen=True):
     run: str
     cursor: str = ""
+    pod: str = ""
+    container: str = ""
+    tail: int | None = None
+    follow: bool = False
 
-
-class LogPiece(Part, frozen=True):
-    pod: str
-    container: str
-    text: str
+    def selects(self, pod: str, container: str) -> bool:
+        return self.pod in ("", pod) and self.container in ("", container)
 
 
 class LogPage(Part, frozen=True):
@@ -99,5 +100,7 @@ QUOTA_JOBS = Topic("roadstead.ask.quota.jobs", Question, dict[str, Wait])
 QUOTA_STATUS = Topic("roadstead.ask.quota.status", Question, dict[str, Manifest])
 DISPATCH_ROUNDS = Topic("roadstead.ask.dispatch.rounds", Question, dict[str, RoundView])
 DISPATCH_CLUSTERS = Topic("roadstead.ask.dispatch.clusters", Question, dict[str, ClusterView])
+DISPATCH_PLACEMENTS = Topic("roadstead.ask.dispatch.placements", Question, dict[str, Decision])
+AGENT_PODS = Topic("roadstead.ask.agent.*.pods", Question, dict[str, tuple[PodView, ...]])
 AGENT_WAITS = Topic("roadstead.ask.agent.*.waits", Question, dict[str, str])
 AGENT_LOGS = Topic("roadstead.ask.agent.*.logs", LogRequest, LogPage)

@@ -4,9 +4,11 @@ from typing import Literal
 
 import msgspec
 
-from roadstead.admission.job import Admission
+from roadstead.admission.job import ANYWHERE, Admission
+from roadstead.api.annotations import Routing
 from roadstead.api.documents import Manifest
 from roadstead.api.meta import PRIORITY_LABEL
+from roadstead.jobs.needs import Need
 from roadstead.jobs.pods import NodePlacement, PodSet
 
 FORMAT = 1
@@ -44,6 +46,13 @@ class Check(Part, frozen=True):
     requeue_after: float = 0.0
 
 
+class Nominated(Part, frozen=True):
+    """An outside dispatcher's choice of clusters for one attempt."""
+
+    attempt: int
+    clusters: tuple[str, ...]
+
+
 class Workload(Record, frozen=True):
     """One submitted job. Intake writes it."""
 
@@ -64,8 +73,13 @@ class Workload(Record, frozen=True):
     activation: int = 0
     """How often it has been made active again."""
     checks: dict[str, Check] = {}
+    routing: Routing = ANYWHERE
+    nominated: Nominated | None = None
+    needs: tuple[Need, ...] = ()
+    config_maps_digest: str = ""
     deleted: bool = False
     manifest: msgspec.Raw = NO_MANIFEST
+    config_maps: msgspec.Raw = NO_MANIFEST
 
     @property
     def key(self) -> str:
@@ -189,6 +203,7 @@ class Posting(Part, frozen=True):
     created: float
     pod_sets: tuple[PodSet, ...]
     priority: int = 0
+    needs: tuple[Need, ...] = ()
     traceparent: str = ""
 
     @property
@@ -209,6 +224,30 @@ class Grant(Record, frozen=True):
     labels: dict[str, str] = {}
     placements: tuple[NodePlacement, ...] = ()
     manifest: msgspec.Raw = NO_MANIFEST
+    config_maps: msgspec.Raw = NO_MANIFEST
+
+
+class PodView(Part, frozen=True):
+    name: str
+    phase: str
+    containers: tuple[str, ...] = ()
+    """Those that have started, and so have logs."""
+    reason: str = ""
+    message: str = ""
+    exit_code: int | None = None
+
+
+class LogPiece(Part, frozen=True):
+    pod: str
+    container: str
+    text: str
+
+
+class Remains(Part, frozen=True):
+    """What is kept of pods that failed or were stopped."""
+
+    pods: tuple[PodView, ...] = ()
+    tail: tuple[LogPiece, ...] = ()
 
 
 class Report(Record, frozen=True):
@@ -222,6 +261,7 @@ class Report(Record, frozen=True):
     ready_at: float = 0.0
     needed: dict[str, int] = {}
     status: Manifest = {}
+    remains: Remains | None = None
     job: Posting | None = None
     admission: Admission | None = None
     """On the worker. With `job`, what a restarted agent needs to book the room again."""
@@ -231,11 +271,32 @@ class Report(Record, frozen=True):
         return None if self.state == "starting" or self.state == "running" else self.state
 
 
+class SiteRecord(Part, frozen=True):
+    """A worker's own configuration, so that the manager can work out what it would admit."""
+
+    objects: tuple[Manifest, ...] | None = None
+    """None if it has no quota of its own, or too much configuration to send."""
+    namespaces: tuple[str, ...] | None = None
+    """None if any will do, or there are too many."""
+    unusable: tuple[str, ...] = ()
+
+
 class ClusterRecord(Record, frozen=True):
     """What a cluster offers. Its agent writes it."""
 
     executor: str
     version: str
     kinds: tuple[str, ...]
-    queues: tuple[str, ...] | None = None
-    """None if it has no quota of its own."""
+    labels: dict[str, str] = {}
+    site: SiteRecord = SiteRecord()
+
+
+class Decision(Record, frozen=True):
+    """The clusters that one Placement has chosen. Dispatch writes it."""
+
+    placement: str
+    reason: str
+    """Open Cluster Management's word for whether it got all that it asked for, or `Deleted`."""
+    chosen: dict[str, int] = {}
+    """In order, with their scores."""
+    passed_over: dict[str, str] = {}

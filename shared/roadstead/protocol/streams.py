@@ -26,7 +26,8 @@ ATTEMPTS = Stream("ROADSTEAD_ATTEMPTS", "roadstead.attempt", records.Attempt, vi
 GRANTS = Stream("ROADSTEAD_GRANTS", "roadstead.grant", records.Grant)
 REPORTS = Stream("ROADSTEAD_REPORTS", "roadstead.report", records.Report)
 CLUSTERS = Stream("ROADSTEAD_CLUSTERS", "roadstead.cluster", records.ClusterRecord)
-STREAMS = (OBJECTS, WORKLOADS, LEDGER, CLAIMS, ATTEMPTS, GRANTS, REPORTS, CLUSTERS)
+DECISIONS = Stream("ROADSTEAD_DECISIONS", "roadstead.decision", records.Decision)
+STREAMS = (OBJECTS, WORKLOADS, LEDGER, CLAIMS, ATTEMPTS, GRANTS, REPORTS, CLUSTERS, DECISIONS)
 
 LEDGER_SUBJECT = LEDGER.subject("entry")
 

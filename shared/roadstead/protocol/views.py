@@ -46,7 +46,9 @@ class WorkloadView:
         if previous != record.uid or record.deleted:
             self.live.pop(previous, None)
         if not record.deleted:
-            self.live[record.uid] = msgspec.structs.replace(record, manifest=NO_MANIFEST)
+            self.live[record.uid] = msgspec.structs.replace(
+                record, manifest=NO_MANIFEST, config_maps=NO_MANIFEST
+            )
         return (previous, record.uid) if previous and previous != record.uid else (record.uid,)
 
     def named(self, key: str) -> Workload | None:

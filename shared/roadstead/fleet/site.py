@@ -1,15 +1,18 @@
 """A worker's own configuration: its queues, and the namespaces that it has."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 
 from roadstead.admission.job import Job, shape_of
 from roadstead.api import kueue
 from roadstead.api.catalog import Catalog
 from roadstead.api.documents import DocumentError, Manifest, read_documents
 from roadstead.api.objects import ConfigObject, read_object
+from roadstead.api.resources import CONFIGURATION_RESOURCES
 from roadstead.errors import InvalidError
-from roadstead.protocol.records import Posting
+from roadstead.protocol.machine import encoded_size
+from roadstead.protocol.records import Posting, SiteRecord
 
 # A worker without queues runs the same engine over one queue that counts nothing.
 _OPEN_QUEUE = "no-local-quota"
@@ -28,13 +31,17 @@ _OPEN_DOOR: list[Manifest] = [
 ]
 
 
+# A cluster's record is one message. Past this, the manager does without and treats its capacity as unknown.
+_MOST_RECORD_BYTES = 400 * 2**10
+
+
 @dataclass(frozen=True)
 class Site:
     catalog: Catalog
     has_quota: bool
     namespaces: frozenset[str] | None = None
     """None if any will do."""
-    unusable: list[str] = field(default_factory=list)
+    unusable: tuple[str, ...] = ()
     """Objects of the cluster that could not be used, and why."""
 
     @classmethod
@@ -42,12 +49,35 @@ class Site:
         catalog = Catalog(objects)
         return cls(catalog, True) if catalog.every("ClusterQueue") else cls(open_catalog(), False)
 
-    def refusal(self, job: Posting) -> str:
-        if self.namespaces is not None and job.namespace not in self.namespaces:
-            return (
-                f"it has no namespace {job.namespace}; create it there, or give its agent --create-namespaces"
-            )
+    @classmethod
+    def from_record(cls, record: SiteRecord) -> "Site":
+        namespaces = None if record.namespaces is None else frozenset(record.namespaces)
+        with suppress(InvalidError):  # A newer agent may know fields that this manager does not.
+            if record.objects is not None:
+                return cls(Catalog(map(read_object, record.objects)), True, namespaces, record.unusable)
+        return cls(open_catalog(), False, namespaces, record.unusable)
+
+    def record(self) -> SiteRecord:
+        selectors = (item.body.spec.namespace_selector for item in self.catalog.every("ClusterQueue"))
+        picky = any(each and (each.match_labels or each.match_expressions) for each in selectors)
+        kinds = (kind.kind for kind in CONFIGURATION_RESOURCES if picky or kind.kind != "Namespace")
+        objects = tuple(
+            _without_annotations(item.manifest) for kind in kinds for item in self.catalog.every(kind)
+        )
+        namespaces = None if self.namespaces is None else tuple(sorted(self.namespaces))
+        return SiteRecord(
+            objects if self.has_quota and encoded_size(objects) < _MOST_RECORD_BYTES else None,
+            namespaces if encoded_size(namespaces) < _MOST_RECORD_BYTES else None,
+            self.unusable[:3],
+        )
+
+    def refusal(self, namespace: str) -> str:
+        if self.namespaces is not None and namespace not in self.namespaces:
+            return f"it has no namespace {namespace}; create it there, or give its agent --create-namespaces"
         return ""
+
+    def with_hints(self, problem: str) -> str:
+        return "; ".join([problem, *self.unusable[:3]])
 
     def fallback_queue(self, job: Posting) -> str:
         return job.cluster_queue if self.has_quota else _OPEN_QUEUE
@@ -65,6 +95,12 @@ class Site:
             job.priority,
             fallback,
         )
+
+
+def _without_annotations(manifest: Manifest) -> Manifest:
+    return manifest | {
+        "metadata": {key: value for key, value in manifest["metadata"].items() if key != "annotations"}
+    }
 
 
 def open_catalog() -> Catalog:

@@ -4,15 +4,13 @@ from dataclasses import dataclass, field
 
 from roadstead.protocol.machine import Effect, Send, in_batches
 from roadstead.protocol.messages import Heartbeat, Offer, OfferBatch, offers_subject
-from roadstead.protocol.records import ClusterRecord
 
-SILENCE_SECONDS = 10.0
+SILENCE_SECONDS = 6.0
 
 
 @dataclass(slots=True)
 class Cluster:
     name: str
-    record: ClusterRecord | None = None
     connected: bool = False
     heard_at: float = 0.0
     heartbeat: Heartbeat | None = None
@@ -22,13 +20,14 @@ class Cluster:
     owed_a_batch: bool = False
 
 
-class Fleet:
+class Connections:
     def __init__(self, epoch: str) -> None:
         self.clusters: dict[str, Cluster] = {}
         self._epoch = epoch
         self._heard: dict[str, Heartbeat] = {}
         self._greet = True
         self._last_step = 0.0
+        self._listening_since = 0.0
 
     def cluster(self, name: str) -> Cluster:
         if name not in self.clusters:
@@ -39,7 +38,13 @@ class Fleet:
         self._heard[name] = heartbeat
 
     def on_reconnect(self) -> None:
-        self._greet = True
+        self._greet, self._last_step = True, 0.0
+
+    def lost_at(self, name: str) -> float | None:
+        """None while it is connected, or has not had the time to be heard since we began to listen."""
+        cluster = self.cluster(name)
+        lost_at = max(cluster.heard_at, self._listening_since) + SILENCE_SECONDS
+        return None if cluster.connected or (not cluster.heartbeat and self._last_step < lost_at) else lost_at
 
     def listen(self, now: float) -> tuple[bool, list[Cluster]]:
         """Whether any cluster came or went, and those that must be sent every open offer again."""
@@ -53,10 +58,11 @@ class Fleet:
             cluster.heartbeat, cluster.heard_at, cluster.connected = heartbeat, now, True
             cluster.owed_a_batch = True  # Even an empty one shows the agent whether it missed the last.
         self._heard = {}
-        # After a pause of our own, heartbeats may still be on their way in.
-        was_listening, self._last_step = now - self._last_step < SILENCE_SECONDS / 2, now
+        if now - self._last_step > SILENCE_SECONDS / 2:  # Our own pause or outage is not their silence.
+            self._listening_since = now
+        self._last_step = now
         for cluster in self.clusters.values():
-            if cluster.connected and was_listening and now - cluster.heard_at > SILENCE_SECONDS:
+            if cluster.connected and now - max(cluster.heard_at, self._listening_since) > SILENCE_SECONDS:
                 cluster.connected, changed = False, True
         return changed, restarted
 

@@ -1,0 +1,48 @@
+"""`cordon`, `uncordon` and `drain`. Each applies or deletes the cluster's Cordon object."""
+
+import json
+import time
+from argparse import Namespace
+
+from roadstead.api.quantity import parse_duration
+from roadstead.api.resources import BY_KIND
+from roadstead.client import Client, route
+from roadstead.errors import RoadsteadError
+from roadstead_cli.tables import Item
+from roadstead_cli.targets import connect
+
+_POLL_SECONDS = 0.25
+
+
+def _cluster(client: Client, name: str) -> Item:
+    return dict(client.call("GET", route("clusters", name.removeprefix("cluster/"))))
+
+
+def _apply_cordon(client: Client, name: str, *, drain: bool) -> None:
+    head = {"apiVersion": BY_KIND["Cordon"].api_version, "kind": "Cordon", "metadata": {"name": name}}
+    client.call("POST", route("submit"), body=json.dumps(head | {"spec": {"drain": drain}}).encode())
+    print(f"cluster/{name} cordoned", flush=True)
+
+
+def cordon(args: Namespace) -> None:
+    client = connect(args)
+    cluster = _cluster(client, args.cluster)
+    _apply_cordon(client, cluster["metadata"]["name"], drain=cluster["spec"]["draining"])
+
+
+def uncordon(args: Namespace) -> None:
+    client = connect(args)
+    name = _cluster(client, args.cluster)["metadata"]["name"]
+    client.call("DELETE", route("cordons", name), {"ignoreNotFound": True})
+    print(f"cluster/{name} uncordoned")
+
+
+def drain(args: Namespace) -> None:
+    client, deadline = connect(args), time.monotonic() + parse_duration(args.timeout, "--timeout")
+    name = _cluster(client, args.cluster)["metadata"]["name"]
+    _apply_cordon(client, name, drain=True)
+    while running := _cluster(client, name)["status"]["runningWorkloads"]:
+        if time.monotonic() >= deadline:
+            raise RoadsteadError(f"timed out with {running} jobs still on {name}; the drain goes on")
+        time.sleep(_POLL_SECONDS)
+    print(f"cluster/{name} drained")

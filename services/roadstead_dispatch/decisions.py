@@ -1,0 +1,97 @@
+"""Keeps each Placement's decision current, and stores it for quota and for Steady after a restart."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from roadstead.api import ocm
+from roadstead.api.catalog import Catalog
+from roadstead.api.objects import ConfigObject
+from roadstead.api.quantity import parse_amount
+from roadstead.fleet.clusters import ClusterIndex
+from roadstead.protocol.machine import Effect, Write
+from roadstead.protocol.records import Decision
+from roadstead.protocol.streams import DECISIONS, name_token
+from roadstead_dispatch.connections import Connections
+from roadstead_dispatch.placement import UNREACHABLE, Candidate, Evaluation
+
+# Tolerations and add-on scores run out with no event to say so.
+_REVIEW_SECONDS = 1.0
+
+
+class Decisions:
+    def __init__(self, index: ClusterIndex, connections: Connections, traceparent: str) -> None:
+        self._index = index
+        self._connections = connections
+        self._traceparent = traceparent
+        self._review_at = 0.0
+        self._taints_seen: dict[tuple[str, ocm.ClusterTaint], float] = {}
+        self._unwritten: set[str] = set()
+        self._writing: set[str] = set()
+
+    def on_stored(self, decision: Decision) -> None:
+        self._writing.discard(decision.placement)
+
+    def step(self, catalog: Catalog, now: float, *, changed: bool) -> list[Effect]:
+        if changed or now >= self._review_at:
+            self._review_at = now + _REVIEW_SECONDS
+            self._review(catalog, now)
+        ready, self._unwritten = self._unwritten - self._writing, self._unwritten & self._writing
+        self._writing |= ready
+        return [
+            Write(DECISIONS, DECISIONS.subject(name_token(key)), self._index.decisions[key], None)
+            for key in ready
+        ]
+
+    def _review(self, catalog: Catalog, now: float) -> None:
+        decided, keys, supplied = self._index.decisions, catalog.placement_keys(), catalog.hub_decisions()
+        for key in decided.keys() - keys:
+            self._record(Decision(key, "Deleted"))
+        candidates = (
+            [self._candidate(name, catalog, now) for name in self._index.names(catalog)] if keys else []
+        )
+        chosen_by_all = Counter(name for decision in decided.values() for name in decision.chosen)
+        for key in sorted(keys):
+            previous = list(decided[key].chosen) if key in decided else []
+            chosen_by_all.subtract(previous)
+            if key in supplied:
+                self._record(_from_hub(key, supplied[key]))
+            elif placement := catalog.get("Placement", key):
+                self._record(Evaluation(placement, catalog, previous, chosen_by_all, now).decide(candidates))
+            chosen_by_all.update(list(decided[key].chosen))
+
+    def _record(self, decision: Decision) -> None:
+        old = self._index.decisions.get(decision.placement)
+        if (
+            old is None
+            or replace(old, traceparent="") != decision
+            or list(old.chosen) != list(decision.chosen)
+        ):
+            self._index.decide(replace(decision, traceparent=self._traceparent))
+            self._unwritten.add(decision.placement)
+
+    def _candidate(self, name: str, catalog: Catalog, now: float) -> Candidate:
+        item, worker = catalog.get("ManagedCluster", name), self._index.workers.get(name)
+        managed: ocm.ManagedCluster = item.body if item else ocm.ManagedCluster()
+        taints = [
+            (
+                each,
+                ocm.parse_time(each.time_added)
+                if each.time_added
+                else self._taints_seen.setdefault((name, each), now),
+            )
+            for each in managed.spec.taints
+        ]
+        if (lost_at := self._connections.lost_at(name) if worker else 0.0) is not None:
+            taints.append((UNREACHABLE, lost_at))
+        allocatable = dict(worker.capacity or {}) if worker else {}
+        allocatable |= {key: parse_amount(key, amount) for key, amount in managed.status.allocatable.items()}
+        claims = {claim.name: claim.value for claim in managed.status.cluster_claims}
+        cordoned = catalog.get("Cordon", name) is not None
+        return Candidate(name, self._index.labels(name, catalog), claims, taints, allocatable, cordoned)
+
+
+def _from_hub(key: str, parts: list[ConfigObject]) -> Decision:
+    in_order = sorted(parts, key=lambda item: (len(item.key), item.key))  # So that 10 comes after 9.
+    chosen = {each.cluster_name: each.score for item in in_order for each in item.body.status.decisions}
+    return Decision(key, "DecidedByHub", chosen)

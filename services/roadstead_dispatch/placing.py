@@ -1,0 +1,138 @@
+"""Finds a cluster for each reservation that has none: nominates, offers, and names the winner."""
+
+import math
+from collections.abc import Callable
+
+from roadstead.fleet.clusters import ClusterIndex
+from roadstead.fleet.fleet_map import FleetMap
+from roadstead.protocol.machine import Agenda, Effect
+from roadstead.protocol.messages import Heartbeat, RoundView
+from roadstead.protocol.records import Attempt, Eviction, Posting, Reservation, Workload
+from roadstead.protocol.views import ObjectView
+from roadstead_dispatch.connections import Connections
+from roadstead_dispatch.decisions import Decisions
+from roadstead_dispatch.nomination import Nomination, Nominator
+from roadstead_dispatch.rounds import Rounds, posting
+from roadstead_dispatch.widening import Widening
+
+# Quota reads the same facts a moment apart. Without this pause the two could pass a job back and forth.
+_HOMELESS_SECONDS = 2.0
+
+
+class Placer:
+    def __init__(
+        self, objects: ObjectView, agenda: Agenda, secret: Callable[[], str], traceparent: str
+    ) -> None:
+        self.index = ClusterIndex()
+        self.connections = Connections(secret())
+        self.rounds = Rounds(self.connections, secret)
+        self.decisions = Decisions(self.index, self.connections, traceparent)
+        self._objects = objects
+        self._agenda = agenda
+        self._unplaced: dict[str, Widening] = {}
+        self._map = FleetMap(objects.catalog, self.index)
+        self._mapped_at = (-1, -1)
+
+    def on_heartbeat(self, cluster: str, heartbeat: Heartbeat) -> None:
+        self.connections.on_heartbeat(cluster, heartbeat)
+        for key in heartbeat.passed:
+            current = self.rounds.open.get(uid := key.partition(".")[0])
+            if current is not None and current.job.key == key and uid in self._unplaced:
+                self._unplaced[uid].full.add(cluster)
+                self._agenda.add(uid)
+
+    def on_reconnect(self) -> None:
+        """Claims expire, so one that was made during a long outage may never be read."""
+        self.connections.on_reconnect()
+        for uid in self._unplaced:
+            self.rounds.close(uid)
+        self._agenda.add_all(self._unplaced)
+
+    def survey(self, now: float) -> list[Effect]:
+        """Take in what has changed in the fleet. Call this before `place`."""
+        for name in self.index.workers:
+            self.connections.cluster(name)
+        came_or_went, restarted = self.connections.listen(now)
+        changed = came_or_went or self._mapped_at != (self._objects.seq, self.index.version)
+        effects = self.decisions.step(self._objects.catalog, now, changed=changed)
+        if changed or self._mapped_at[1] != self.index.version:
+            self._mapped_at = (self._objects.seq, self.index.version)
+            self._map = FleetMap(self._objects.catalog, self.index)
+            self._agenda.add_all(self._unplaced)
+        for cluster in restarted:
+            self.rounds.resend(cluster)
+        return effects
+
+    def place(
+        self, workload: Workload, held: Reservation, last: Attempt | None, now: float
+    ) -> str | Eviction | None:
+        """The cluster that has won the job, or why it must give its quota back, or None for neither yet."""
+        uid, job = held.uid, posting(workload, held)
+        progress = self._unplaced.setdefault(uid, Widening())
+        nomination = self._nominate(workload, job, held, last, now)
+        progress.homeless_since = min(progress.homeless_since, now) if nomination.homeless else math.inf
+        give_up_at = progress.homeless_since + _HOMELESS_SECONDS
+        if now >= give_up_at:
+            self.drop(uid)
+            return Eviction(
+                "NoCluster",
+                f"No cluster can take it any more. {nomination.view(detailed=False).message}",
+                now,
+            )
+        if (review_at := min(nomination.review_at, give_up_at)) < math.inf:
+            self._agenda.add_at(review_at, uid)
+        current = self.rounds.open.get(uid)
+        if current is not None and current.claimed_with is not None:
+            if (winner := current.winner) in nomination.clusters:
+                del self._unplaced[uid]
+                return winner
+            self.rounds.close(uid)  # The claimant has gone silent, or may no longer take the job.
+        if nomination.clusters or uid in self.rounds.open:
+            self.rounds.offer(job, nomination.clusters, nomination.tell_if_full)
+        return None
+
+    def drop(self, uid: str) -> None:
+        self._unplaced.pop(uid, None)
+        self.rounds.close(uid)
+
+    def _nominate(
+        self, workload: Workload, job: Posting, held: Reservation, last: Attempt | None, now: float
+    ) -> Nomination:
+        if self._objects.seq < workload.config_seq:
+            return Nomination(obstacle="dispatch is catching up on the configuration")
+        nominator = Nominator(self._map, self.connections.clusters, now)
+        return nominator.nominate(workload, job, held, last, self._unplaced[held.uid])
+
+    def describe(
+        self,
+        workload: Workload,
+        held: Reservation | None,
+        last: Attempt | None,
+        now: float,
+        *,
+        detailed: bool,
+    ) -> RoundView | None:
+        """For a job that is not on offer, only a detailed answer is given: the clusters that could run it."""
+        if held is not None and held.uid in self._unplaced:
+            return self._nominate(workload, posting(workload, held), held, last, now).view(detailed=detailed)
+        local = self._objects.catalog.local_queue(workload.namespace, workload.queue)
+        if not detailed or local is None:
+            return None
+        job = (
+            posting(workload, held)
+            if held
+            else Posting(
+                workload.uid,
+                0,
+                workload.kind,
+                workload.namespace,
+                workload.name,
+                workload.queue,
+                local.cluster_queue,
+                workload.created,
+                workload.pod_sets,
+            )
+        )
+        return (
+            Nominator(self._map, self.connections.clusters, now).eligible(workload, job).view(detailed=True)
+        )

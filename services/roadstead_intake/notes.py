@@ -1,0 +1,64 @@
+"""What is worth telling the user about a manifest that is accepted."""
+
+from roadstead.api import annotations
+from roadstead.api.catalog import Catalog
+from roadstead.api.objects import ConfigObject
+from roadstead.jobs.submission import Submission
+from roadstead.protocol.records import Workload
+from roadstead_intake.view import FleetView
+
+
+class Notes:
+    def __init__(self, view: FleetView, catalog: Catalog, jobs: list[Submission]) -> None:
+        """`catalog` and `jobs` are as they will be once the request is stored."""
+        self._view = view
+        self._catalog = catalog
+        self._jobs = jobs
+
+    def on_object(self, item: ConfigObject) -> list[str]:
+        notes = list(item.notes)
+        if item.kind == "ClusterQueue" and (problem := self._catalog.queue_problem(item.body.spec)):
+            notes.append(f"it is inactive for now: {problem.message}")
+        elif item.kind == "Placement" and not self._is_referred_to(item.metadata.name):
+            notes.append(
+                f"nothing refers to it yet. Give a job, LocalQueue or ClusterQueue the annotation "
+                f"{annotations.PLACEMENT}: {item.metadata.name}, or name it in a queue's AdmissionCheck. "
+                f"It is looked for in the job's namespace, and then in {self._catalog.settings.namespace}"
+            )
+        elif item.kind == "MultiKueueConfig":
+            notes += self._unknown_clusters(item.body.spec.clusters)
+        elif item.kind == "Cordon":
+            notes += self._unknown_clusters((item.key,))
+        return notes
+
+    def on_job(self, job: Submission, workload: Workload) -> list[str]:
+        catalog, namespace = self._catalog, workload.namespace
+        notes = self._unknown_clusters(job.routing.clusters)
+        if "kueue.x-k8s.io/job-min-parallelism" in job.metadata.annotations:
+            notes.append("partial admission is not supported, so it waits until all its pods fit")
+        if catalog.local_queue(namespace, workload.queue) is None:
+            notes.append(
+                f"it waits, since LocalQueue {workload.queue} does not exist in namespace {namespace}"
+            )
+        if not isinstance(priority := catalog.priority(*workload.priority_classes), int):
+            notes.append(f"it waits, since {priority.message}")
+        if job.routing.placement and catalog.find_placement(job.routing.placement, namespace) is None:
+            notes.append(f"it waits, since Placement {job.routing.placement} does not exist")
+        return notes
+
+    def _unknown_clusters(self, names: tuple[str, ...]) -> list[str]:
+        unknown = [name for name in names if name not in self._view.clusters.workers]
+        return [f"no agent has connected as {', '.join(unknown[:20])}"] if unknown else []
+
+    def _is_referred_to(self, placement: str) -> bool:
+        catalog = self._catalog
+        queues = catalog.every("ClusterQueue") + catalog.every("LocalQueue")
+        return (
+            any(
+                catalog.placement_of_check(check.key) == placement
+                for check in catalog.every("AdmissionCheck")
+            )
+            or any(queue.metadata.annotations.get(annotations.PLACEMENT) == placement for queue in queues)
+            or any(job.routing.placement == placement for job in self._jobs)
+            or any(job.routing.placement == placement for job in self._view.workloads.live.values())
+        )

@@ -1,0 +1,122 @@
+"""Roadstead's own annotations: which kinds may have them, and what they say."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Literal
+
+import msgspec
+
+from roadstead.api.decode import Partial, convert
+from roadstead.api.documents import read_values
+from roadstead.api.meta import check_name
+from roadstead.api.quantity import parse_seconds
+from roadstead.api.selectors import parse_selector
+from roadstead.errors import InvalidError, quoted
+
+MIN_RUN_TIME = "roadstead.dev/min-run-seconds"
+MAX_PASS_OVER = "roadstead.dev/max-pass-over-seconds"
+SIMULATED_SECONDS = "roadstead.dev/simulated-seconds"
+PLACEMENT = "roadstead.dev/placement"
+CLUSTERS = "roadstead.dev/clusters"
+CLUSTER_SELECTOR = "roadstead.dev/cluster-selector"
+DISPATCHER = "roadstead.dev/dispatcher"
+STEP_SIZE = "roadstead.dev/step-size"
+ROUND_SECONDS = "roadstead.dev/round-seconds"
+WAIT_FOR_CHEAPER = "roadstead.dev/wait-for-cheaper-seconds"
+PRICES = "roadstead.dev/prices"
+# An agent puts these on the worker's copy of a job, which somebody may submit again.
+PHASE = "roadstead.dev/phase"
+HELD_TTL = "roadstead.dev/ttl-seconds-after-finished"
+
+Dispatcher = Literal["AllAtOnce", "Incremental", "Cheapest", "External"]
+DISPATCHER_NAMES: dict[str, Dispatcher] = {
+    "kueue.x-k8s.io/multikueue-dispatcher-all-at-once": "AllAtOnce",
+    "kueue.x-k8s.io/multikueue-dispatcher-incremental": "Incremental",
+    "roadstead.dev/multikueue-dispatcher-cheapest": "Cheapest",
+    "AllAtOnce": "AllAtOnce",
+    "Incremental": "Incremental",
+    "Cheapest": "Cheapest",
+    "External": "External",
+}
+_MOST_PIN_BYTES = 4096
+
+Prices = dict[str, dict[str, Annotated[float, msgspec.Meta(ge=0)]]]
+
+
+class Routing(Partial, frozen=True):
+    """Where a job asks to run, within what its queue allows."""
+
+    placement: str = ""
+    clusters: tuple[str, ...] = ()
+    selector: str = ""
+
+
+def read_dispatcher(text: str, field: str = "") -> Dispatcher:
+    """As in Kueue, a name with a domain that is not built in is an outside controller's."""
+    if text not in DISPATCHER_NAMES and (
+        "/" not in text or text.startswith(("kueue.x-k8s.io/", "roadstead.dev/"))
+    ):
+        known = "AllAtOnce, Incremental, Cheapest, External, or a controller's name such as example.com/mine"
+        raise InvalidError(field, f"{quoted(text)} is not a dispatcher; use {known}")
+    return DISPATCHER_NAMES.get(text, "External")
+
+
+def read_prices(text: str, field: str = "") -> Prices:
+    """By flavor, or `*` for any, and then by resource."""
+    try:
+        return convert(next(read_values(text.encode()), None), Prices)
+    except InvalidError as error:
+        raise InvalidError(field, f"{error}; write it like {{spot: {{cpu: 0.01, memory: 0.002}}}}") from None
+
+
+def _read_step_size(text: str, field: str) -> None:
+    if not (text.isascii() and text.isdigit() and len(text) < 7 and int(text) > 0):
+        raise InvalidError(field, f"{quoted(text)} is not a whole number above 0")
+
+
+def _read_clusters(text: str, field: str = "") -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(name.strip() for name in text.split(",")))
+    for name in names:
+        check_name(name, field)
+    return names
+
+
+Reader = Callable[[str, str], object]
+_DISPATCH: dict[str, Reader] = {
+    DISPATCHER: read_dispatcher,
+    STEP_SIZE: _read_step_size,
+    ROUND_SECONDS: parse_seconds,
+    WAIT_FOR_CHEAPER: parse_seconds,
+}
+_BY_KIND: dict[str, dict[str, Reader]] = {
+    "ClusterQueue": {MIN_RUN_TIME: parse_seconds, MAX_PASS_OVER: parse_seconds, PLACEMENT: check_name},
+    "LocalQueue": {PLACEMENT: check_name},
+    "MultiKueueConfig": _DISPATCH,
+    "Configuration": _DISPATCH,
+    "MultiKueueCluster": {PRICES: read_prices},
+    "Job": {
+        SIMULATED_SECONDS: parse_seconds,
+        PLACEMENT: check_name,
+        CLUSTERS: _read_clusters,
+        CLUSTER_SELECTOR: parse_selector,
+    },
+}
+
+
+def check_annotations(kind: str, annotations: Mapping[str, str]) -> None:
+    """A misspelt one is refused, since ignoring it could send a job where it must not go."""
+    readers = _BY_KIND.get(kind, {})
+    for key, text in annotations.items():
+        if key.startswith("roadstead.dev/") and key not in (PHASE, HELD_TTL):
+            field = f"metadata.annotations[{key}]"
+            if key not in readers:
+                raise InvalidError(
+                    field, f"is not an annotation of a {kind}, which has: {', '.join(readers) or 'none'}"
+                )
+            if key in (CLUSTERS, CLUSTER_SELECTOR) and len(text) > _MOST_PIN_BYTES:
+                raise InvalidError(field, f"is longer than {_MOST_PIN_BYTES} characters")
+            readers[key](text, field)
+
+
+def read_routing(annotations: Mapping[str, str]) -> Routing:
+    clusters = _read_clusters(annotations[CLUSTERS]) if CLUSTERS in annotations else ()
+    return Routing(annotations.get(PLACEMENT, ""), clusters, annotations.get(CLUSTER_SELECTOR, ""))

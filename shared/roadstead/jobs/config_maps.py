@@ -1,0 +1,64 @@
+"""ConfigMaps that are submitted with a job, and travel with its grant."""
+
+import base64
+import binascii
+import re
+from dataclasses import dataclass
+
+import msgspec
+
+from roadstead.api.decode import Strict, convert
+from roadstead.api.documents import Manifest
+from roadstead.api.meta import Metadata, check_name, encode_manifest, read_metadata
+from roadstead.errors import InvalidError, quoted
+
+KIND = "ConfigMap"
+MAX_BYTES_WITH_A_JOB = 512 * 2**10
+
+_KEY = re.compile(r"[-._a-zA-Z0-9]{1,253}")
+
+
+class _Body(Strict, frozen=True):
+    data: dict[str, str] = {}
+    binary_data: dict[str, str] = {}
+    immutable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigMap:
+    metadata: Metadata
+    manifest: bytes
+    kind: str = KIND
+
+
+def read_config_map(manifest: Manifest, namespace: str) -> ConfigMap:
+    if manifest["apiVersion"] != "v1":
+        raise InvalidError("apiVersion", f"{quoted(manifest['apiVersion'])} is not supported; use v1")
+    metadata = read_metadata(manifest, namespace)
+    check_name(metadata.name, "metadata.name")
+    body = convert(
+        {key: manifest[key] for key in manifest.keys() - {"apiVersion", "kind", "metadata"}}, _Body
+    )
+    for field, entries in (("data", body.data), ("binaryData", body.binary_data)):
+        for key in entries:
+            if not _KEY.fullmatch(key):
+                raise InvalidError(
+                    field, f"{quoted(key)} is not a valid key: use letters, digits, '-', '_' and '.'"
+                )
+    for key, text in body.binary_data.items():
+        try:
+            base64.b64decode("".join(text.split()), validate=True)
+        except (binascii.Error, ValueError):
+            raise InvalidError(f"binaryData[{key}]", "is not base64") from None
+    head = {"apiVersion": "v1", "kind": KIND, "metadata": msgspec.to_builtins(metadata)}
+    return ConfigMap(metadata, encode_manifest(head | msgspec.to_builtins(body)))
+
+
+def bundle(config_maps: list[ConfigMap]) -> bytes:
+    """A JSON list, the same whatever order they came in."""
+    data = b"[" + b",".join(sorted(each.manifest for each in config_maps)) + b"]"
+    if len(data) > MAX_BYTES_WITH_A_JOB:
+        raise InvalidError(
+            "spec", f"its ConfigMaps are larger than {MAX_BYTES_WITH_A_JOB // 1024} KiB together"
+        )
+    return data
