@@ -5,7 +5,11 @@ import json
 from tests.support.manifests import EXAMPLES, ROOT, as_yaml, flavor, job, queues
 from tests.support.processes import ROADSTEAD, run
 
-RECORDINGS = [json.loads(line) for line in (ROOT / "tests/cases/admission.jsonl").read_text().splitlines()]
+RECORDINGS = [
+    json.loads(line)
+    for name in ("admission.jsonl", "retries.jsonl")
+    for line in (ROOT / "tests/cases" / name).read_text().splitlines()
+]
 
 
 async def simulate(text, *flags, check=True):
@@ -21,7 +25,7 @@ def without_answers(scenario):
 async def test_every_step_of_every_scenario_matches():
     done = await simulate("\n".join(json.dumps(without_answers(each)) for each in RECORDINGS), "-o", "json")
     answers = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(answers) == len(RECORDINGS) == 99
+    assert len(answers) == len(RECORDINGS) == 104
     for answer, recorded in zip(answers, RECORDINGS, strict=True):
         assert answer == {
             "name": recorded["name"],

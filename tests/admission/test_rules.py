@@ -1,5 +1,7 @@
 """The rules that the recordings do not reach."""
 
+from unittest.mock import patch
+
 import pytest
 
 from roadstead.api.objects import read_object
@@ -67,6 +69,19 @@ def test_strict_fifo_holds_the_line_and_best_effort_does_not():
         assert desk.running == running
         desk.finish("large")
         assert desk.running == {"first", "small"}
+
+
+@pytest.mark.parametrize("finish_first", [True, False])
+def test_a_job_that_arrives_just_as_room_is_freed_does_not_pass_one_that_waited(finish_first):
+    desk = Desk(*queues(cpu=2))
+    desk.submit("runs", cpu=2)
+    desk.submit("waited", cpu=2)
+    events = [lambda: desk.finish("runs"), lambda: desk.submit("newcomer", cpu=1)]
+    with patch.object(desk, "settle"):
+        for event in events if finish_first else reversed(events):
+            event()
+    desk.settle()
+    assert desk.running == {"waited"}
 
 
 def test_pods_can_be_counted_and_resources_can_be_left_uncounted():

@@ -219,7 +219,10 @@ def settle(tree: Tree, session: Session, most_decisions: float) -> bool:
     """Run cycles until nothing changes. False if it stopped short, to let victims go or at the limit."""
     if tree.parked:
         _unpark(tree, session)
-    seen: set[frozenset[tuple[str, tuple[int, ...]]]] = {frozenset()}
+    if tree.has_arrivals and tree.retry_when_settled:  # Or a newcomer would take what others waited for.
+        tree.bring_back()
+    tree.has_arrivals = False
+    seen: set[frozenset[tuple[str, tuple[int, ...]]]] = set()
     while len(session.decisions) < most_decisions:
         if all(queue.is_stuck() for queue in tree.awake if queue.line.batches):
             _rest(tree)
@@ -251,7 +254,8 @@ def _unpark(tree: Tree, session: Session) -> None:
             session.admit(job)
         elif fits_now(job.charges) or not tree.leaving:
             move(job, State.WAITING)
-            tree.bring_back()
+            job.queue.line.bring_back(job.queue.line.batch_of(job))
+            tree.retry_when_settled = True
 
 
 def _rest(tree: Tree) -> None:
@@ -259,6 +263,8 @@ def _rest(tree: Tree) -> None:
     waiting = [queue for queue in tree.awake if queue.line.batches]
     tree.awake = {queue: None for queue in waiting if queue.strict}
     for queue in waiting:
+        if (head := queue.line.head()) is not None:
+            head[0].resume_at = ()  # The rest of its flavors would have failed too.
         if not queue.strict:
             queue.line.set_all_aside()
             tree.resting[queue] = None

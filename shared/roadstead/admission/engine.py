@@ -64,6 +64,7 @@ class Engine:
         self._place(job, State.WAITING)
         if job.queue is not None:
             job.queue.tree.evictions.clear()
+            job.queue.tree.has_arrivals = True
 
     def restore(self, job: Job, admission: Admission, *, leaving: bool = False) -> None:
         """Book a job that was admitted before a restart."""
@@ -102,7 +103,7 @@ class Engine:
         if (queue := job.queue) is not None:
             self._unsettled[queue.tree] = None
             if freed or queue.tree.bounded or queue.strict:
-                queue.tree.bring_back()
+                queue.tree.retry_when_settled = True
             if requeue_at is None:
                 queue.tree.evictions.clear()
             if queue.line.preemptor is job:

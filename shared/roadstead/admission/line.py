@@ -104,6 +104,9 @@ class Line:
                 ahead += len(batch.jobs) if lead else bisect_left(batch.jobs, job.rank, key=_rank)
         return ahead + 1
 
+    def batch_of(self, job: Job) -> Batch:
+        return self._by_key[self._key(job)]
+
     def set_aside(self, batch: Batch) -> None:
         batch.set_aside_in = self._round
 
@@ -111,8 +114,9 @@ class Line:
         self._start = len(self.batches)
 
     def bring_back(self, batch: Batch) -> None:
+        self._take_out(batch)
         batch.set_aside_in = -1
-        self._start = 0
+        self._insert(batch)
 
     def bring_all_back(self) -> None:
         self._round += 1
@@ -130,6 +134,8 @@ class Line:
 
     def _insert(self, batch: Batch) -> None:
         index = bisect_left(self.batches, batch.rank, key=_rank)
+        for behind in self.batches[index : self._start]:  # Or moving `_start` back would wake them.
+            behind.set_aside_in = self._round
         self.batches.insert(index, batch)
         self._start = min(self._start, index)
 
