@@ -195,7 +195,7 @@ class Tree:
         self.doubtful: dict[Batch, Queue] = {}
         """Set aside by a search that did not consider every flavor."""
         self.retry_when_settled = False
-        """As in Kueue, jobs that were set aside get their turn after preemptors, victims and StrictFIFO heads."""
+        """As in Kueue, jobs that were set aside come after preemptors, victims and StrictFIFO heads."""
         self.has_arrivals = False
         self.retry_at = math.inf
 
