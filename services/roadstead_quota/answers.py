@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from roadstead.admission.explain import Explainer, Wait
 from roadstead.admission.job import Job
@@ -122,8 +122,7 @@ def _share(node: Node) -> Manifest:
 
 def _by_flavor(used: Counter[str], quotas: dict[str, int], borrowing: bool) -> list[Manifest]:
     flavors: dict[str, list[Manifest]] = defaultdict(list)
-    slots: Iterable[str] = quotas | used
-    for slot in slots:
+    for slot in dict.fromkeys((*quotas, *used)):
         flavor, _, resource = slot.partition("/")
         entry = {"name": resource, "total": format_amount(resource, used[slot])}
         if borrowing:

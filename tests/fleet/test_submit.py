@@ -36,6 +36,7 @@ async def test_every_route_needs_the_token(fleet):
 async def test_repeats_change_nothing_conflicts_are_refused_and_configuration_is_updated_in_place(fleet):
     await fleet.ready()
     assert actions(await fleet.apply(*queues(cpu=0), job("a"))) == ["created"] * 3
+    assert await fleet.reserved() == {"cpu": "0"}
     before = await fleet.workload("a"), await fleet.get("clusterqueues", "main")
     assert actions(await fleet.apply(*queues(cpu=0), job("a"), job("a"))) == ["unchanged"] * 4
     assert await fleet.workload("a") == before[0]
