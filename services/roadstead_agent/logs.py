@@ -15,7 +15,7 @@ from roadstead_agent.executor import Executor, Spawn
 
 _MAX_OPEN = 64
 # Each takes a connection to the API server, and the agent needs some for itself.
-_MAX_STREAMS = 48
+_MAX_FOLLOWED, _MAX_READ = 48, 16
 _IDLE_SECONDS, _IDLE_FOLLOWING_SECONDS = 300.0, 30.0
 _PAGE_SECONDS = 1.0
 _POLL_SECONDS = 0.25
@@ -36,7 +36,7 @@ class LogServer:
         self._spawn = spawn
         self._is_running = is_running
         self._sessions: dict[str, _Session] = {}
-        self._streams = asyncio.Semaphore(_MAX_STREAMS)
+        self._following, self._reading = asyncio.Semaphore(_MAX_FOLLOWED), asyncio.Semaphore(_MAX_READ)
 
     async def page(self, request: LogRequest) -> LogPage:
         cursor = request.cursor or secrets.token_hex(8)
@@ -103,7 +103,9 @@ class LogServer:
         request, rest = session.request, ""
         await session.pieces.put(LogPiece(pod, container, ""))
         log = self._executor.read_log(request.run, pod, container, request.tail, request.follow)
-        async with self._streams, aclosing(log):
+        if request.follow and self._following.locked():
+            raise RoadsteadError(f"an agent follows at most {_MAX_FOLLOWED} containers at once; name a pod")
+        async with self._following if request.follow else self._reading, aclosing(log):
             async for text in log:
                 rest += text  # Whole lines, since those of several pods are mixed.
                 cut = len(rest) if len(rest) > _LONGEST_LINE else rest.rfind("\n") + 1

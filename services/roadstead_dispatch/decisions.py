@@ -1,6 +1,7 @@
-"""Keeps each Placement's decision current, and stores it for quota and for Steady after a restart."""
+"""Stores which clusters are silent, and each Placement's decision."""
 
 from collections import Counter
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -9,14 +10,16 @@ from roadstead.api.catalog import Catalog
 from roadstead.api.objects import ConfigObject
 from roadstead.api.quantity import parse_amount
 from roadstead.fleet.clusters import ClusterIndex
-from roadstead.protocol.machine import Effect, Write
-from roadstead.protocol.records import Decision
-from roadstead.protocol.streams import DECISIONS, name_token
+from roadstead.protocol.machine import MAX_BATCH_BYTES, Effect, Write, encoded_size, in_batches
+from roadstead.protocol.records import Decision, Presence, Record
+from roadstead.protocol.streams import DECISIONS, PRESENCE, Stream, name_token
 from roadstead_dispatch.connections import Connections
 from roadstead_dispatch.placement import UNREACHABLE, Candidate, Evaluation
 
 # Tolerations and add-on scores run out with no event to say so.
 _REVIEW_SECONDS = 1.0
+
+T = TypeVar("T")
 
 
 class Decisions:
@@ -26,22 +29,29 @@ class Decisions:
         self._traceparent = traceparent
         self._review_at = 0.0
         self._taints_seen: dict[tuple[str, ocm.ClusterTaint], float] = {}
-        self._unwritten: set[str] = set()
+        self._unwritten: dict[str, Write] = {}
         self._writing: set[str] = set()
 
-    def on_stored(self, decision: Decision) -> None:
-        self._writing.discard(decision.placement)
+    def on_stored(self, subject: str) -> None:
+        self._writing.discard(subject)
 
     def step(self, catalog: Catalog, now: float, *, changed: bool) -> list[Effect]:
         if changed or now >= self._review_at:
             self._review_at = now + _REVIEW_SECONDS
+            self._note_absences()
             self._review(catalog, now)
-        ready, self._unwritten = self._unwritten - self._writing, self._unwritten & self._writing
+        ready = self._unwritten.keys() - self._writing
         self._writing |= ready
-        return [
-            Write(DECISIONS, DECISIONS.subject(name_token(key)), self._index.decisions[key], None)
-            for key in ready
-        ]
+        return [self._unwritten.pop(subject) for subject in sorted(ready)]
+
+    def _note_absences(self) -> None:
+        """After a restart each cluster is as it last was, until it is heard or has had the time to be."""
+        for name in self._index.workers:
+            was_absent, cluster = name in self._index.absent, self._connections.cluster(name)
+            if (
+                not cluster.connected and (was_absent or self._connections.lost_at(name) is not None)
+            ) != was_absent:
+                self._store(PRESENCE, name, Presence(not was_absent))
 
     def _review(self, catalog: Catalog, now: float) -> None:
         decided, keys, supplied = self._index.decisions, catalog.placement_keys(), catalog.hub_decisions()
@@ -61,14 +71,31 @@ class Decisions:
             chosen_by_all.update(list(decided[key].chosen))
 
     def _record(self, decision: Decision) -> None:
+        decision = replace(
+            decision, chosen=self._capped(decision.chosen), passed_over=self._capped(decision.passed_over)
+        )
         old = self._index.decisions.get(decision.placement)
         if (
             old is None
             or replace(old, traceparent="") != decision
             or list(old.chosen) != list(decision.chosen)
         ):
-            self._index.decide(replace(decision, traceparent=self._traceparent))
-            self._unwritten.add(decision.placement)
+            self._store(DECISIONS, decision.placement, decision)
+
+    def _store(self, stream: Stream, name: str, record: Record) -> None:
+        write = Write(
+            stream, stream.subject(name_token(name)), replace(record, traceparent=self._traceparent), None
+        )
+        self._index.apply(write.subject, write.record)
+        self._unwritten[write.subject] = write
+
+    def _capped(self, by_cluster: dict[str, T]) -> dict[str, T]:
+        """A decision is one message. If it is too long, clusters that have no agent are the first to go."""
+        if encoded_size(by_cluster) < MAX_BATCH_BYTES:
+            return by_cluster
+        return dict(
+            next(in_batches(sorted(by_cluster.items(), key=lambda each: each[0] not in self._index.workers)))
+        )
 
     def _candidate(self, name: str, catalog: Catalog, now: float) -> Candidate:
         item, worker = catalog.get("ManagedCluster", name), self._index.workers.get(name)
@@ -82,8 +109,8 @@ class Decisions:
             )
             for each in managed.spec.taints
         ]
-        if (lost_at := self._connections.lost_at(name) if worker else 0.0) is not None:
-            taints.append((UNREACHABLE, lost_at))
+        if worker is None or name in self._index.absent:
+            taints.append((UNREACHABLE, self._connections.lost_at(name) or 0.0))
         allocatable = dict(worker.capacity or {}) if worker else {}
         allocatable |= {key: parse_amount(key, amount) for key, amount in managed.status.allocatable.items()}
         claims = {claim.name: claim.value for claim in managed.status.cluster_claims}

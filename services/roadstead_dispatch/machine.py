@@ -85,8 +85,8 @@ class DispatchMachine(Machine):
             uid = parse_run_subject(write.subject)[1].partition(".")[0]
             self._grants[uid] = record.state
             self._written(uid)
-        elif isinstance(record, Decision):
-            self._placer.decisions.on_stored(record)
+        else:
+            self._placer.decisions.on_stored(write.subject)
 
     def on_conflict(self, write: Write, seq: int, current: Record | None) -> None:
         if write.stream is ATTEMPTS:

@@ -9,7 +9,6 @@ from roadstead.api.catalog import Catalog
 from roadstead.fleet.fleet_map import FleetMap
 from roadstead.protocol.messages import RoundView
 from roadstead.protocol.records import Attempt, Posting, Reservation, Workload
-from roadstead_dispatch.connections import Cluster
 from roadstead_dispatch.widening import Widening, cost_on, widen
 
 _LONGEST_BACKOFF_SECONDS = 60.0
@@ -22,7 +21,7 @@ class Nomination:
     obstacle: str = ""
     """Why it is offered to no cluster, if that is not the clusters' doing."""
     homeless: bool = False
-    """No cluster could take it even if all were connected and idle, so it should not hold quota."""
+    """No cluster could take it even if all were idle, so it should not hold quota."""
     tell_if_full: bool = False
     review_at: float = math.inf
 
@@ -42,7 +41,6 @@ class Nomination:
 @dataclass(slots=True)
 class Nominator:
     map: FleetMap
-    connections: dict[str, Cluster]
     now: float
 
     def eligible(self, workload: Workload, job: Posting) -> Nomination:
@@ -52,15 +50,9 @@ class Nominator:
             return Nomination(obstacle=reach.problem.message, homeless=True)
         too_small = misfits(reach, shape_of(job.pod_sets)) if any(reach.clusters.values()) else {}
         able = [name for name in reach.clusters if name not in too_small]
-        nomination = Nomination(
+        return Nomination(
             able, too_small | reach.passed_over, homeless=not able and bool(self.map.index.workers)
         )
-        if absent := [
-            name for name in able if name not in self.connections or not self.connections[name].connected
-        ]:
-            present = [name for name in able if name not in absent]
-            nomination.keep(present, dict.fromkeys(absent, "its agent is not connected"))
-        return nomination
 
     def nominate(
         self, workload: Workload, job: Posting, held: Reservation, last: Attempt | None, widening: Widening

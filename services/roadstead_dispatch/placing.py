@@ -100,7 +100,7 @@ class Placer:
     ) -> Nomination:
         if self._objects.seq < workload.config_seq:
             return Nomination(obstacle="dispatch is catching up on the configuration")
-        nominator = Nominator(self._map, self.connections.clusters, now)
+        nominator = Nominator(self._map, now)
         return nominator.nominate(workload, job, held, last, self._unplaced[held.uid])
 
     def describe(
@@ -133,6 +133,4 @@ class Placer:
                 workload.pod_sets,
             )
         )
-        return (
-            Nominator(self._map, self.connections.clusters, now).eligible(workload, job).view(detailed=True)
-        )
+        return Nominator(self._map, now).eligible(workload, job).view(detailed=True)

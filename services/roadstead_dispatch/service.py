@@ -21,6 +21,7 @@ from roadstead.protocol.streams import (
     DECISIONS,
     LEDGER,
     OBJECTS,
+    PRESENCE,
     REPORTS,
     WORKLOADS,
 )
@@ -38,6 +39,7 @@ async def serve(nats_url: str) -> None:
         # Attempts come first: they say which reports and manifests are still of any use.
         await shell.replay(ATTEMPTS)
         await shell.replay(DECISIONS)
+        await shell.replay(PRESENCE)
         for stream in (REPORTS, LEDGER, WORKLOADS, OBJECTS, CLUSTERS):
             await shell.follow(stream)
         await shell.follow(CLAIMS, from_now=True)

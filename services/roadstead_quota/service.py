@@ -8,7 +8,7 @@ from functools import partial
 from roadstead.bus.connection import Bus, connect, persist
 from roadstead.bus.shell import Shell
 from roadstead.protocol.messages import QUOTA_JOBS, QUOTA_STATUS
-from roadstead.protocol.streams import ATTEMPTS, CLUSTERS, DECISIONS, LEDGER, OBJECTS, WORKLOADS
+from roadstead.protocol.streams import ATTEMPTS, CLUSTERS, DECISIONS, LEDGER, OBJECTS, PRESENCE, WORKLOADS
 from roadstead.telemetry import Tracer
 from roadstead_quota.answers import explain_jobs, report_status
 from roadstead_quota.machine import QuotaMachine
@@ -24,7 +24,7 @@ async def serve(nats_url: str) -> None:
         await persist("take over the ledger", partial(_fence, bus, shell, machine))
         # The ledger comes first, so that whatever it refers to is in the streams that are read after it.
         await shell.replay(LEDGER)
-        for stream in (WORKLOADS, ATTEMPTS, OBJECTS, CLUSTERS, DECISIONS):
+        for stream in (WORKLOADS, ATTEMPTS, OBJECTS, CLUSTERS, DECISIONS, PRESENCE):
             await shell.follow(stream)
         await shell.serve_fresh(QUOTA_JOBS, partial(explain_jobs, machine))
         await shell.serve_fresh(QUOTA_STATUS, partial(report_status, machine))

@@ -88,6 +88,45 @@ def test_fair_sharing_settles_and_the_eviction_count_stops_rising(slow, nominal)
     assert settled[0] <= 6 and {name[0] for name in desk.running} == {"x", "y"}
 
 
+LOOPS = {
+    "two against one": ({"x": 4, "y": 1}, [("y", 4, "low"), ("y", 1, "high"), ("x", 5, "high")]),
+    "round three": ({"x": 0, "y": 3, "z": 1}, [("x", 2, "low"), ("z", 4, "low"), ("x", 4, "high")]),
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_jobs_that_kueue_would_evict_in_a_loop_come_to_rest_however_busy_the_tree_is(loop):
+    quotas, jobs = LOOPS[loop]
+    members = [
+        each
+        for name in quotas
+        for each in queues(name, quotas[name], cohortName="all", preemption=RECLAIM | OWN)
+    ]
+    desk = Desk(fair_sharing(), *members)
+    for number, (queue, cpu, priority) in enumerate(jobs):
+        desk.submit(f"j{number}", queue=queue, cpu=cpu, priority=priority)
+    counts = []
+    for number in range(20):
+        desk.submit(f"tiny{number}", queue="x", requests={})
+        desk.finish(f"tiny{number}")
+        counts.append(len(desk.evictions))
+    assert counts[2] == counts[-1] <= 8 and desk.running
+
+
+def test_a_job_that_lost_the_room_it_made_keeps_it_the_second_time():
+    quotas = {"x": 1, "y": 4, "z": 2}
+    members = [
+        each
+        for name in quotas
+        for each in queues(name, quotas[name], cohortName="all", preemption=RECLAIM | OWN)
+    ]
+    desk = Desk(fair_sharing(), *members)
+    desk.submit("victim", queue="x", cpu=5, priority="high")
+    desk.submit("bystander", queue="z", cpu=1, priority="low")
+    desk.submit("preemptor", queue="z", cpu=5, priority="high")
+    assert desk.victims == ["victim", "victim"] and "preemptor" in desk.running
+
+
 @pytest.mark.parametrize("order", list(itertools.permutations(range(4)))[::5])
 def test_two_owners_that_reclaim_together_never_take_use_past_the_total(order):
     members = [each for name in "abc" for each in queues(name, 2, cohortName="all", preemption=RECLAIM)]

@@ -46,6 +46,12 @@ async def test_the_example_shows_a_preemption_and_what_still_waits():
     assert said in (ROOT / "docs/simulate.md").read_text()
 
 
+async def test_a_job_that_fits_starts_though_kueue_would_leave_it_waiting():
+    text = (ROOT / "tests/cases/left-waiting.jsonl").read_text()
+    ours = json.loads((await simulate(text, "-o", "json")).stdout)["steps"][-1]["running"]
+    assert (list(json.loads(text)["steps"][-1]["running"]), list(ours)) == (["j01"], ["j01", "j02"])
+
+
 async def test_plain_manifests_are_one_scenario():
     said = (await simulate(as_yaml(*queues(cpu=1), job("a"), job("b")))).stdout
     assert "a (default-flavor)" in said and "main has 0 free of its 1" in said

@@ -7,7 +7,9 @@ from tests.support.manifests import (
     cordon,
     fair_sharing,
     flavor,
+    group,
     job,
+    kueue,
     multikueue,
     priority_class,
     queues,
@@ -107,8 +109,12 @@ def test_automated_quota_follows_the_clusters_totals():
     world.add_worker("b", gpus(a100=4, h100=2, unlisted=1))
     world.add_worker("outsider", gpus(a100=100))
     assert quota() == {f"h100/{GPU}": 3, f"a100/{GPU}": 12}
+    pooled = kueue("Cohort", "pool", {"resourceGroups": [group({"a100": {GPU: 5}})]})
+    world.add_worker(
+        "b", [flavor("a100"), pooled, cluster_queue(groups=[{"a100": {GPU: 0}}], cohortName="pool")]
+    )
     world.apply(cordon("a"))
-    assert quota() == {f"h100/{GPU}": 3, f"a100/{GPU}": 4}
+    assert quota() == {f"h100/{GPU}": 0, f"a100/{GPU}": 13}
 
 
 def fill(world, layout, **options):
@@ -173,3 +179,51 @@ def test_nobody_is_evicted_where_no_hole_can_be_made():
     world.apply(job("urgent", cpu=2, priority="high"))
     world.run(20)
     assert evicted(world, names) == [] and world.standing("urgent").held is None
+
+
+def test_a_silent_cluster_is_no_hole_and_a_job_that_only_it_could_take_holds_no_quota():
+    world = World(0, {name: [cluster_queue(cpu=2)] for name in ("a", "b", "silent")})
+    world.apply(flavor(), priority_class("high", 1), *queues(cpu=4, preemption=OWN))
+    names = fill(world, "abab")
+    world.frozen.add("silent")
+    world.run(10)
+    world.restart("dispatch")
+    world.apply(
+        job("urgent", cpu=2, priority="high"), job("pinned", annotations={"roadstead.dev/clusters": "silent"})
+    )
+    world.run(10)
+    assert dict(world.running())["urgent"] == "b" and evicted(world, names) == ["x1", "x3"]
+    assert (
+        world.why("pinned").outlook == "Waiting"
+        and "silent: its agent is not connected" in world.why("pinned").message
+    )
+
+
+def test_a_preemptor_that_waits_for_its_victims_sees_the_fleet_change():
+    world = World(0, {"a": [cluster_queue(cpu=1)]})
+    world.apply(flavor(), priority_class("high", 1), *queues(cpu=1, preemption=OWN))
+    fill(world, "a")
+    world.frozen.add("a")
+    world.apply(job("urgent", priority="high"))
+    world.run(1)
+    world.apply(cordon("a"))
+    world.run(1)
+    world.frozen.clear()
+    world.run(10)
+    assert world.standing("urgent").last is None and world.why("urgent").outlook == "Stopped"
+
+
+def test_the_flavors_of_two_groups_must_meet_on_a_worker():
+    pairs = [
+        flavor(name, nodeLabels={"cpu": cpu, "gpu": gpu})
+        for name, cpu, gpu in (("w1", "c1", "g2"), ("w2", "c2", "g1"))
+    ]
+    world = World(
+        0, {"a": [*pairs, cluster_queue(groups=[{name: {"cpu": 1, GPU: 1} for name in ("w1", "w2")}])]}
+    )
+    world.run(1)
+    flavors = [flavor(name, nodeLabels={f"{name[0]}pu": name}) for name in ("c1", "c2", "g1", "g2")]
+    groups = [{"c1": {"cpu": 1}, "c2": {"cpu": 1}}, {"g1": {GPU: 1}, "g2": {GPU: 1}}]
+    world.apply(*flavors, *queues(groups=groups), job("j", requests={"cpu": 1, GPU: 1}))
+    world.until(world.running)
+    assert (world.standing("j").admission.flavors, world.standing("j").last.number) == ({"c1", "g2"}, 1)

@@ -4,6 +4,7 @@ import pytest
 
 from roadstead.api.objects import read_object
 from roadstead.errors import InvalidError
+from roadstead.protocol.machine import encoded_size
 from tests.support.manifests import OCM, flavor, job, kueue, local_queue, multikueue, ocm, placement, queues
 from tests.support.world import World
 
@@ -232,3 +233,15 @@ def test_refusals_name_the_field(spec, said):
     with pytest.raises(InvalidError) as caught:
         read_object(placement(**spec))
     assert said in str(caught.value)
+
+
+def test_a_decision_that_is_too_long_for_one_message_keeps_the_clusters_that_have_agents():
+    def decided(number, names):
+        item = ocm(
+            "PlacementDecision", f"p-{number}", namespace="roadstead-system", labels={f"{OCM}/placement": "p"}
+        )
+        return item | {"status": {"decisions": [{"clusterName": name} for name in names]}}
+
+    crowd = [decided(number, [f"{'x' * 240}-{number}-{n}" for n in range(100)]) for number in range(50)]
+    chosen = decision(fleet_of(*crowd, decided(99, ["c"]))).chosen
+    assert "c" in chosen and encoded_size(chosen) < 2**19

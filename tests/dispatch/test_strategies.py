@@ -161,3 +161,15 @@ def test_refusals_name_the_field(read, manifest, said):
     with pytest.raises(InvalidError) as caught:
         read(manifest)
     assert said in str(caught.value)
+
+
+def test_the_order_holds_across_a_restart_of_dispatch():
+    world = fleet_of(["z-onprem", "a-cloud"], dispatcher="Incremental", step_size=1)
+    world.frozen.add("dispatch")
+    where(world, "j", seconds=1)
+    world.restart("dispatch")
+    world.frozen = {"z-onprem"}
+    world.run(2)
+    world.frozen.clear()
+    world.until(world.running)
+    assert world.running() == [("j", "z-onprem")]

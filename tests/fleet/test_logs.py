@@ -115,3 +115,13 @@ async def test_a_config_map_travels_with_the_job_that_refers_to_it(fleet):
     ):
         assert said in (await fleet.request("POST", "/v1/submit", json=manifests))[1]["message"]
     assert (await fleet.cli("delete", "-f", "-", stdin=both)).stdout == 'job.batch "j" deleted\n'
+
+
+async def test_following_too_many_containers_is_refused_and_holds_up_no_other_reader(fleet):
+    await fleet.apply(
+        job("wide", "echo up; exec sleep 600", cpu=0, parallelism=50), job("small", "echo hello")
+    )
+    await fleet.wait("wide", "PodsReady")
+    await fleet.wait("small")
+    assert "at most 48 containers" in (await fleet.cli("logs", "-f", "wide", check=False)).stderr
+    assert await logs(fleet, "small") == ["hello"]

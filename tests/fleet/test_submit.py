@@ -5,7 +5,7 @@ import json
 import re
 
 from roadstead.bus.connection import connect
-from roadstead.protocol.streams import STREAMS
+from roadstead.protocol.streams import PRESENCE, STREAMS
 from roadstead_cli.local_fleet import free_port
 from roadstead_intake.routes import ROUTES
 from tests.support.bad_input import ALIAS_BOMB, edited
@@ -130,7 +130,7 @@ async def test_every_record_has_a_format_and_a_jobs_records_continue_the_callers
     await fleet.wait("traced")
 
     async with connect(fleet.nats.url, "test") as bus:
-        for stream in STREAMS:
+        for stream in set(STREAMS) - {PRESENCE}:  # No cluster has been silent.
             record = json.loads((await bus.last_message(stream, stream.subject(">")))[1])
             assert record["format"] == 1
             assert re.fullmatch(r"00-[0-9a-f]{32}-[0-9a-f]{16}-0\d", record["traceparent"]), stream

@@ -126,11 +126,18 @@ class World:
             self._store(machine.ledger.fence(self._last_seq[streams.LEDGER]))
             own, others = (
                 [streams.LEDGER],
-                [streams.WORKLOADS, streams.ATTEMPTS, streams.OBJECTS, streams.CLUSTERS, streams.DECISIONS],
+                [
+                    streams.WORKLOADS,
+                    streams.ATTEMPTS,
+                    streams.OBJECTS,
+                    streams.CLUSTERS,
+                    streams.DECISIONS,
+                    streams.PRESENCE,
+                ],
             )
         elif name == "dispatch":
             machine = DispatchMachine(self.uid)
-            own = [streams.ATTEMPTS, streams.DECISIONS]
+            own = [streams.ATTEMPTS, streams.DECISIONS, streams.PRESENCE]
             others = [streams.REPORTS, streams.LEDGER, streams.WORKLOADS, streams.OBJECTS, streams.CLUSTERS]
         else:
             machine = AgentMachine(

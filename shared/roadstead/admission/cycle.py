@@ -38,7 +38,7 @@ class Session:
         """The job is HELD, and has its `admission` and `charges`."""
         queue = job.queue
         assert queue is not None
-        job.since, job.peaceful, job.displaced = self.now, False, frozenset()
+        job.since, job.peaceful = self.now, False
         enter(job, State.RUNNING)
         if queue.line.preemptor is job:
             queue.line.preemptor = None
@@ -137,7 +137,7 @@ class Cycle:
             self.moved = True
         elif bid.victims or second_choice:
             # Having lost the room that it made once, a job keeps it the next time it evicts the same victim.
-            repeats = any(victim.job.uid in bid.job.displaced for victim in bid.victims)
+            repeats = any(self._tree.evictions.count(bid.job, victim.job) for victim in bid.victims)
             if not bid.queue.strict:
                 bid.queue.line.preemptor = bid.job
             self._take_room(bid, promised=repeats, waits=True)
@@ -176,8 +176,7 @@ class Cycle:
         )
         self.victims[victim.job] = Evicted(victim.job, "Preempted", message, job, victim.cause)
         self._freed += (*victim.job.charges, *victim.job.ground)
-        self._tree.evictions.add((job.uid, victim.job.uid))
-        job.displaced |= {victim.job.uid}
+        self._tree.evictions.note(job, victim.job)
 
     def _turn_down(self, bid: Bid, batch: Batch) -> None:
         job, queue, tree = bid.job, bid.queue, self._tree

@@ -10,6 +10,7 @@ from roadstead.admission.cycle import Cycle, Session, settle
 from roadstead.admission.history import UsageHistory
 from roadstead.admission.job import Admission, Decision, Evicted, Job, PodSetAdmission, Reprioritized, State
 from roadstead.admission.moves import BOOKED_NOW, admission_order, charges_of, enter, leave, move
+from roadstead.admission.past_evictions import PastEvictions
 from roadstead.admission.reach import NO_CLUSTER, Fleet
 from roadstead.admission.tree import Node, Queue, Tree, build_forest
 from roadstead.api.catalog import Catalog, Problem
@@ -33,6 +34,7 @@ class Engine:
         self.cohorts: dict[str, Node] = {}
         self.catalog = Catalog()
         self.history = UsageHistory()
+        self._evictions = PastEvictions()
         self._session = Session(self.history, proposes)
         self._routes: dict[tuple[str, str, str], Route] = {}
         self._unsettled: dict[Tree, None] = {}
@@ -48,7 +50,7 @@ class Engine:
         in_use = {
             job.admission.queue for job in self.jobs.values() if job.admission and job.state in BOOKED_NOW
         }
-        self.queues, self.cohorts = build_forest(catalog, self.history, in_use)
+        self.queues, self.cohorts = build_forest(catalog, self.history, self._evictions, in_use)
         self._routes, self._unsettled, self._timed = {}, {}, {}
         self._session.fleet = fleet if any(queue.preempts for queue in self.queues.values()) else None
         for job in sorted(self.jobs.values(), key=lambda job: (admission_order(job), job.created)):
@@ -63,7 +65,6 @@ class Engine:
         self.jobs[job.uid] = job
         self._place(job, State.WAITING)
         if job.queue is not None:
-            job.queue.tree.evictions.clear()
             job.queue.tree.has_arrivals = True
 
     def restore(self, job: Job, admission: Admission, *, leaving: bool = False) -> None:
@@ -104,8 +105,6 @@ class Engine:
             self._unsettled[queue.tree] = None
             if freed or queue.tree.bounded or queue.strict:
                 queue.tree.retry_when_settled = True
-            if requeue_at is None:
-                queue.tree.evictions.clear()
             if queue.line.preemptor is job:
                 queue.line.preemptor = None
             self._outdated |= not queue.running and queue.name in self.catalog.retired_queues
@@ -211,6 +210,9 @@ class Engine:
     def _may_keep_room(self, job: Job, state: State) -> bool:
         route = self.route(job.namespace, job.local_queue, job.fallback_queue)
         if route.problem or route.queue is None or route.queue.problem or job.admission is None:
+            return False
+        job.queue = route.queue
+        if self._seek_cluster(job) is not None:
             return False
         free_to_propose = state is State.PROPOSED and route.queue.tree.proposal is None
         return route.queue.name == job.admission.queue and (state is State.PARKED or free_to_propose)

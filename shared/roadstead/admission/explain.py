@@ -9,7 +9,7 @@ from roadstead.admission.accounts import Account
 from roadstead.admission.job import Job, State
 from roadstead.admission.overdue import find_overdue
 from roadstead.admission.plan import Need, Option, Plan
-from roadstead.admission.reach import CORDONED, NO_CLUSTER, Reach
+from roadstead.admission.reach import ABSENT, CORDONED, NO_CLUSTER, Reach
 from roadstead.admission.tree import Queue
 from roadstead.api.catalog import Problem
 from roadstead.api.decode import Partial
@@ -155,6 +155,8 @@ def summarize(reasons: dict[str, str]) -> str:
 def _no_cluster(reach: Reach, plan: Plan, queue: Queue) -> Wait:
     assert plan.homeless is not None
     reasons = summarize(misfits(reach, plan.homeless) | reach.passed_over) or "its flavors meet on none"
+    if ABSENT in reach.passed_over.values():
+        return Wait("Waiting", "WaitingForQuota", f"no connected cluster can take it. {reasons}", queue.name)
     if reach.clusters:
         return Wait("NeverFits", "ExceedsMaxQuota", f"no single cluster can hold it. {reasons}", queue.name)
     if CORDONED in reach.passed_over.values():

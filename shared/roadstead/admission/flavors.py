@@ -63,13 +63,13 @@ class Bid:
         for index, need in enumerate(self.plan.needs):
             options = only[index : index + 1] if only else need.options
             if index and clusters:  # Flavors of different groups must meet on some cluster.
-                options = [option for option in options if option.clusters & clusters]
+                options = [option for option in options if self.plan.holders((*self.options, option))]
             verdict, resume = self._search(need, options, starts[index] if starts else 0)
             if verdict is None:
                 self.mode, self.taken = NO_FIT, {}
                 return self
             self.options.append(verdict.option)
-            clusters = clusters and clusters & verdict.option.clusters
+            clusters = clusters and self.plan.holders(tuple(self.options))
             for account, amount in verdict.option.charges:
                 self.taken[account] = self.taken.get(account, 0) + amount
             self.mode, self.level = min(self.mode, verdict.mode), max(self.level, verdict.top_level)

@@ -93,7 +93,6 @@ class Job:
     """Take the first flavors that fit, and look for no victims."""
     promised: bool = False
     """Once its room is free it is admitted, without competing for it again."""
-    displaced: frozenset[str] = frozenset()
 
     @property
     def rank(self) -> Rank:

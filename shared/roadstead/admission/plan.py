@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -61,6 +62,7 @@ class Plan:
             if queue.catalog.settings.resources.quota_check_strategy == "BlockUndeclared":
                 self.uncovered += [resource for resource, amount in amounts.items() if amount]
         self.clusters: frozenset[str] = frozenset()
+        self.holders = cache(self._holders)
         self.homeless: bytes | None = None
         """If the quota would do but no one cluster can hold the job: its shape, as workers would see it."""
         if reach is not None and (options := self._first(Account.most)) is not None:
@@ -85,6 +87,11 @@ class Plan:
                 if option.possible and not option.clusters:
                     need.options.remove(option)
                     need.mismatches.append(f"no cluster can hold it on flavor {option.flavor}")
+
+    def _holders(self, chosen: tuple[Option, ...]) -> frozenset[str]:
+        """The clusters that could hold the job with these flavors for its first needs."""
+        assert self.reach is not None
+        return self.clusters & self.reach.holders(self.bound_shape(chosen))
 
     def bound_shape(self, options: Sequence[Option]) -> bytes:
         return shape_of(bind(self._pod_sets, self.admit(options)))
@@ -152,16 +159,18 @@ class Plan:
         return None if self.uncovered else options
 
     def admit(self, options: Sequence[Option]) -> tuple[PodSetAdmission, ...]:
-        """One option for each need, as the pod sets of an admission."""
+        """Options for its needs in order, as the pod sets of an admission."""
         key = tuple(options)
         if key not in self._admissions:
-            self._admissions[key] = tuple(
-                self._admit_pod_set(
-                    pod_set, [o for need, o in zip(self.needs, key, strict=True) if need.pod_set == index]
-                )
-                for index, pod_set in enumerate(self._pod_sets)
-            )
+            self._admissions[key] = self._admit_all(key)
         return self._admissions[key]
+
+    def _admit_all(self, chosen: tuple[Option, ...]) -> tuple[PodSetAdmission, ...]:
+        paired = list(zip(self.needs, chosen, strict=False))
+        return tuple(
+            self._admit_pod_set(pod_set, [option for need, option in paired if need.pod_set == index])
+            for index, pod_set in enumerate(self._pod_sets)
+        )
 
     def _admit_pod_set(self, pod_set: PodSet, options: list[Option]) -> PodSetAdmission:
         flavors, usage, placement = {}, {}, NodePlacement()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 CORDONED = "it is cordoned"
+ABSENT = "its agent is not connected"
 NO_CLUSTER = Problem("NoCluster", "no cluster can take it")
 
 

@@ -11,6 +11,7 @@ from roadstead.admission.accounts import UNLIMITED, Account
 from roadstead.admission.history import UsageHistory
 from roadstead.admission.job import Job
 from roadstead.admission.line import Batch, Line
+from roadstead.admission.past_evictions import PastEvictions
 from roadstead.admission.plan import Plan
 from roadstead.api import kueue
 from roadstead.api.annotations import MAX_PASS_OVER, MIN_RUN_TIME
@@ -170,7 +171,7 @@ class Queue(Node):
 class Tree:
     """The unit of scheduling: nothing in one tree affects another."""
 
-    def __init__(self, root: Node, catalog: Catalog) -> None:
+    def __init__(self, root: Node, catalog: Catalog, evictions: PastEvictions) -> None:
         self.root = root
         nodes = list(root.downward())
         for node in nodes:
@@ -188,8 +189,7 @@ class Tree:
         self.leaving: dict[Job, None] = {}
         self.parked: dict[Job, None] = {}
         self.proposal: Job | None = None
-        self.evictions: set[tuple[str, str]] = set()
-        """Who evicted whom since the last outside event. No pair may repeat, so preemption cannot loop."""
+        self.evictions = evictions
         self.blockers: list[Job] = []
         """The heads that kept room from others in the last cycle."""
         self.doubtful: dict[Batch, Queue] = {}
@@ -211,7 +211,7 @@ class Tree:
 
 
 def build_forest(
-    catalog: Catalog, history: UsageHistory, in_use: set[str]
+    catalog: Catalog, history: UsageHistory, evictions: PastEvictions, in_use: set[str]
 ) -> tuple[dict[str, Queue], dict[str, Node]]:
     """The ClusterQueues and cohorts by name. A deleted queue stays for as long as it is `in_use`."""
     queues = {item.key: Queue(item, catalog, history) for item in catalog.every("ClusterQueue")}
@@ -236,7 +236,7 @@ def build_forest(
             node.parent.children.append(node)
     for node in nodes:
         if node.parent is None:
-            Tree(node, catalog)
+            Tree(node, catalog, evictions)
     return queues, cohorts
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from roadstead.admission.accounts import Charges, book, fits, unbook
 from roadstead.admission.job import Job
 from roadstead.admission.moves import admission_order
+from roadstead.admission.past_evictions import MOST_FOR_A_PAIR
 from roadstead.admission.plan import Plan
 from roadstead.admission.tree import Queue
 
@@ -54,7 +55,7 @@ class Search:
 
     def _is_eligible(self, candidate: Job) -> bool:
         tree = self.queue.tree
-        if candidate in self.gone or (self.job.uid, candidate.uid) in tree.evictions:
+        if candidate in self.gone or tree.evictions.count(self.job, candidate) >= MOST_FOR_A_PAIR:
             return False
         if not any(account.slot in self.short for account, _ in candidate.charges):
             return False

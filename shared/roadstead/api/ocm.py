@@ -104,7 +104,7 @@ class ClusterDecision(Partial, frozen=True):
 
 
 class DecisionStatus(Partial, frozen=True):
-    decisions: tuple[ClusterDecision, ...] = ()
+    decisions: Annotated[tuple[ClusterDecision, ...], Meta(max_length=100)] = ()
 
 
 class PlacementDecision(Strict, frozen=True):

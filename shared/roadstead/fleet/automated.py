@@ -30,9 +30,7 @@ def with_automated_quotas(fleet: FleetMap) -> Catalog:
 
 
 def _worker_queues(fleet: FleetMap, cluster: str, queue: str) -> list[Queue]:
-    """Those that the manager's LocalQueues lead to there. A cordoned cluster has none."""
-    if fleet.catalog.get("Cordon", cluster):
-        return []
+    """Those that the manager's LocalQueues lead to. A cordoned cluster counts: its jobs are still charged."""
     entries = [
         item.metadata for item in fleet.catalog.every("LocalQueue") if item.body.spec.cluster_queue == queue
     ]
@@ -43,8 +41,8 @@ def _worker_queues(fleet: FleetMap, cluster: str, queue: str) -> list[Queue]:
 
 def _with_quotas(item: ConfigObject, queues: set[Queue]) -> ConfigObject:
     nominal = Counter[str]()
-    for queue in queues:
-        nominal.update(queue.nominal)
+    for node in {node for queue in queues for node in queue.upward()}:
+        nominal.update(node.nominal)
     groups = tuple(_group_with(group, nominal) for group in item.body.spec.resource_groups)
     return dataclasses.replace(
         item, body=replace(item.body, spec=replace(item.body.spec, resource_groups=groups))

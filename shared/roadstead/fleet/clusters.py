@@ -7,7 +7,7 @@ from functools import cached_property
 from roadstead.api.catalog import Catalog
 from roadstead.api.quantity import parse_amount
 from roadstead.fleet.site import Site
-from roadstead.protocol.records import ClusterRecord, Decision, Record
+from roadstead.protocol.records import ClusterRecord, Decision, Presence, Record
 from roadstead.protocol.streams import cluster_of
 
 
@@ -41,6 +41,7 @@ class ClusterIndex:
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
         self.decisions: dict[str, Decision] = {}
+        self.absent: set[str] = set()
         self.version = 0
         """Rises with each change that could change where a job may go."""
 
@@ -50,6 +51,9 @@ class ClusterIndex:
             self.version += 1
         elif isinstance(record, Decision):
             self.decide(record)
+        elif isinstance(record, Presence):
+            (self.absent.add if record.absent else self.absent.discard)(cluster_of(subject))
+            self.version += 1
 
     def decide(self, decision: Decision) -> None:
         old, self.decisions[decision.placement] = self.decisions.get(decision.placement), decision

@@ -7,7 +7,7 @@ from roadstead.admission.accounts import Charges
 from roadstead.admission.engine import Engine
 from roadstead.admission.job import Job, shape_of
 from roadstead.admission.plan import bind, decode_shape
-from roadstead.admission.reach import CORDONED, Reach
+from roadstead.admission.reach import ABSENT, CORDONED, Reach
 from roadstead.admission.tree import Queue
 from roadstead.api import annotations
 from roadstead.api.annotations import Routing
@@ -109,6 +109,8 @@ class FleetMap:
             return f"no agent has connected under this name; start one with --cluster {name}"
         if self.catalog.get("Cordon", name):
             return CORDONED
+        if name in self.index.absent:
+            return ABSENT
         return "" if kind in worker.record.kinds else f"it does not serve the kind {kind}"
 
     def worker_queue(self, name: str, namespace: str, local_queue: str, queue: str) -> Queue | str | None:

@@ -45,13 +45,15 @@ def read_config_map(manifest: Manifest, namespace: str) -> ConfigMap:
                 raise InvalidError(
                     field, f"{quoted(key)} is not a valid key: use letters, digits, '-', '_' and '.'"
                 )
-    for key, text in body.binary_data.items():
+    binary = {key: "".join(text.split()) for key, text in body.binary_data.items()}
+    for key, text in binary.items():
         try:
-            base64.b64decode("".join(text.split()), validate=True)
+            base64.b64decode(text, validate=True)
         except (binascii.Error, ValueError):
             raise InvalidError(f"binaryData[{key}]", "is not base64") from None
     head = {"apiVersion": "v1", "kind": KIND, "metadata": msgspec.to_builtins(metadata)}
-    return ConfigMap(metadata, encode_manifest(head | msgspec.to_builtins(body)))
+    # Never immutable on the worker, where a later job's copy has to replace it.
+    return ConfigMap(metadata, encode_manifest(head | msgspec.to_builtins(_Body(body.data, binary))))
 
 
 def bundle(config_maps: list[ConfigMap]) -> bytes:

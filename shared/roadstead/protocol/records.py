@@ -300,3 +300,9 @@ class Decision(Record, frozen=True):
     chosen: dict[str, int] = {}
     """In order, with their scores."""
     passed_over: dict[str, str] = {}
+
+
+class Presence(Record, frozen=True):
+    """Whether a cluster's agent has gone silent. Dispatch writes it, for quota to read."""
+
+    absent: bool

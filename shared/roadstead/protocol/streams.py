@@ -27,7 +27,8 @@ GRANTS = Stream("ROADSTEAD_GRANTS", "roadstead.grant", records.Grant)
 REPORTS = Stream("ROADSTEAD_REPORTS", "roadstead.report", records.Report)
 CLUSTERS = Stream("ROADSTEAD_CLUSTERS", "roadstead.cluster", records.ClusterRecord)
 DECISIONS = Stream("ROADSTEAD_DECISIONS", "roadstead.decision", records.Decision)
-STREAMS = (OBJECTS, WORKLOADS, LEDGER, CLAIMS, ATTEMPTS, GRANTS, REPORTS, CLUSTERS, DECISIONS)
+PRESENCE = Stream("ROADSTEAD_PRESENCE", "roadstead.presence", records.Presence)
+STREAMS = (OBJECTS, WORKLOADS, LEDGER, CLAIMS, ATTEMPTS, GRANTS, REPORTS, CLUSTERS, DECISIONS, PRESENCE)
 
 LEDGER_SUBJECT = LEDGER.subject("entry")
 
