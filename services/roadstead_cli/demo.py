@@ -11,7 +11,7 @@ from roadstead.api.meta import QUEUE_LABEL
 from roadstead.client import Client, route
 from roadstead.errors import RoadsteadError
 from roadstead_cli.local_fleet import DEFAULT_WORKERS, run_fleet
-from roadstead_cli.tables import Item, columns_for, field, remark, stage
+from roadstead_cli.tables import Item, columns_for, field, remark, rows_for, stage
 from roadstead_cli.text import Columns
 from roadstead_cli.up import PROCESS_WARNING, interrupt_on_signals
 
@@ -74,9 +74,7 @@ def run(args: Namespace) -> None:
         workloads = _narrate(client)
         print("\n$ roadstead get workloads")
         columns = columns_for("Workload", wide=False, with_namespace=False)
-        Columns().print(
-            [[title for title, _ in columns], *([read(each) for _, read in columns] for each in workloads)]
-        )
+        Columns().print(rows_for(columns, workloads, header=True))
         print("\n$ roadstead logs job/hello-1")
         print("".join(piece.get("text", "") for piece in client.lines(route("jobs", "hello-1", "logs"), {})))
     if failed := [each["metadata"]["name"] for each in workloads if stage(each) != "Succeeded"]:

@@ -7,7 +7,7 @@ from argparse import Namespace
 from roadstead.api.resources import BY_KIND
 from roadstead.client import Client, route
 from roadstead.errors import RoadsteadError
-from roadstead_cli.tables import Column, Item, cohort_tree, columns_for
+from roadstead_cli.tables import Column, Item, cohort_tree, columns_for, rows_for
 from roadstead_cli.targets import Target, connect, read_targets
 from roadstead_cli.text import Columns, to_yaml
 
@@ -39,7 +39,7 @@ def run(args: Namespace) -> None:
                 print()
             if target.resource.kind == "Cohort":
                 found = cohort_tree(found, client.call("GET", route("clusterqueues"))["items"])
-            Columns().print(_rows(_columns(target, args), found, header=not args.no_headers))
+            Columns().print(rows_for(_columns(target, args), found, header=not args.no_headers))
 
 
 def fetch(client: Client, target: Target) -> list[Item]:
@@ -64,14 +64,9 @@ def _columns(target: Target, args: Namespace) -> list[Column]:
     return columns_for(target.resource.kind, wide=args.output == "wide", with_namespace=with_namespace)
 
 
-def _rows(columns: list[Column], items: list[Item], *, header: bool) -> list[list[object]]:
-    titles: list[list[object]] = [[title for title, _ in columns]] if header else []
-    return titles + [[read(item) for _, read in columns] for item in items]
-
-
 def _watch(client: Client, target: Target, args: Namespace) -> None:
     table, columns, header = Columns(), _columns(target, args), not args.no_headers
-    table.measure(_rows(columns, fetch(client, target), header=header))
+    table.measure(rows_for(columns, fetch(client, target), header=header))
     for event in client.lines(route(target.resource.plural), {**target.query, "watch": True}):
         item = event["object"]
         if args.output in ("json", "yaml"):
@@ -80,7 +75,7 @@ def _watch(client: Client, target: Target, args: Namespace) -> None:
         elif args.output == "name":
             print(_qualified_name(item))
         else:
-            rows = _rows(columns, [item], header=header)
+            rows = rows_for(columns, [item], header=header)
             rows[-1] += ["(deleted)"] if event["type"] == "DELETED" else []
             table.print(rows)
             header = False

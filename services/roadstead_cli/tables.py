@@ -208,6 +208,11 @@ def columns_for(kind: str, *, wide: bool, with_namespace: bool) -> list[Column]:
     return columns + _WIDE_COLUMNS.get(kind, []) * wide
 
 
+def rows_for(columns: list[Column], items: list[Item], *, header: bool) -> list[list[object]]:
+    titles: list[list[object]] = [[title for title, _ in columns]] if header else []
+    return titles + [[read(item) for _, read in columns] for item in items]
+
+
 def cohort_tree(cohorts: list[Item], queues: list[Item]) -> list[Item]:
     """Cohorts and their queues in tree order, with the branches drawn into their names."""
     names = {cohort["metadata"]["name"] for cohort in cohorts}

@@ -19,7 +19,7 @@ from roadstead.protocol.records import (
     Report,
     Reservation,
     Workload,
-    run_key,
+    uid_of,
 )
 from roadstead.protocol.streams import ATTEMPTS, GRANTS, cluster_of, parse_run_subject, run_subject
 from roadstead.protocol.views import LedgerView, ObjectView, WorkloadView
@@ -65,10 +65,10 @@ class DispatchMachine(Machine):
             self._placer.index.apply(subject, record)
 
     def _on_report(self, cluster: str, key: str, report: Report) -> None:
-        uid = key.partition(".")[0]
+        uid = uid_of(key)
         attempt = self._attempt(uid)
         # A report follows a grant, which follows the attempt record, and only dispatch writes those.
-        if attempt and attempt.ending is None and (attempt.cluster, _key(attempt)) == (cluster, key):
+        if attempt and attempt.ending is None and (attempt.cluster, attempt.key) == (cluster, key):
             self._reports[cluster, key] = report
             self._agenda.add(uid)
 
@@ -82,7 +82,7 @@ class DispatchMachine(Machine):
             self._attempts[record.uid] = (record, seq)
             self._written(record.uid)
         elif isinstance(record, Grant):
-            uid = parse_run_subject(write.subject)[1].partition(".")[0]
+            uid = uid_of(parse_run_subject(write.subject)[1])
             self._grants[uid] = record.state
             self._written(uid)
         else:
@@ -136,7 +136,7 @@ class DispatchMachine(Machine):
             self._write_attempt(attempts.end_evicted(attempts.begin(held, last, "", now), eviction, now))
 
     def _mind_open(self, attempt: Attempt, held: Reservation | None, now: float) -> None:
-        uid, key = attempt.uid, (attempt.cluster, _key(attempt))
+        uid, key = attempt.uid, (attempt.cluster, attempt.key)
         self._placer.rounds.close(uid, attempt.cluster)
         report, eviction = self._reports.get(key), held.eviction if held else None
         if report is not None and report.outcome is not None:
@@ -177,9 +177,7 @@ class DispatchMachine(Machine):
 
     def _write_grant(self, attempt: Attempt, grant: Grant, expect: int | None) -> None:
         self._writing.add(attempt.uid)
-        self._effects.append(
-            Write(GRANTS, run_subject(GRANTS, attempt.cluster, _key(attempt)), grant, expect)
-        )
+        self._effects.append(Write(GRANTS, run_subject(GRANTS, attempt.cluster, attempt.key), grant, expect))
 
     def describe_rounds(self, question: Question, now: float) -> dict[str, RoundView]:
         views = {}
@@ -195,7 +193,3 @@ class DispatchMachine(Machine):
     def describe_placements(self, question: Question, now: float) -> dict[str, Decision]:
         decisions = self._placer.index.decisions
         return {key: replace(decisions[key], passed_over={}) for key in question.about if key in decisions}
-
-
-def _key(attempt: Attempt) -> str:
-    return run_key(attempt.uid, attempt.number)

@@ -7,6 +7,7 @@ from roadstead.admission.explain import misfits, summarize
 from roadstead.admission.job import shape_of
 from roadstead.api.catalog import Catalog
 from roadstead.fleet.fleet_map import FleetMap
+from roadstead.jobs.pods import PodSet
 from roadstead.protocol.messages import RoundView
 from roadstead.protocol.records import Attempt, Posting, Reservation, Workload
 from roadstead_dispatch.widening import Widening, cost_on, widen
@@ -43,12 +44,12 @@ class Nominator:
     map: FleetMap
     now: float
 
-    def eligible(self, workload: Workload, job: Posting) -> Nomination:
+    def eligible(self, workload: Workload, queue: str, pod_sets: tuple[PodSet, ...]) -> Nomination:
         """The clusters that could run it, whatever the strategy."""
-        reach = self.map.reach(job.kind, job.namespace, job.local_queue, job.cluster_queue, workload.routing)
+        reach = self.map.reach(workload.kind, workload.namespace, workload.queue, queue, workload.routing)
         if reach.problem is not None:
             return Nomination(obstacle=reach.problem.message, homeless=True)
-        too_small = misfits(reach, shape_of(job.pod_sets)) if any(reach.clusters.values()) else {}
+        too_small = misfits(reach, shape_of(pod_sets)) if any(reach.clusters.values()) else {}
         able = [name for name in reach.clusters if name not in too_small]
         return Nomination(
             able, too_small | reach.passed_over, homeless=not able and bool(self.map.index.workers)
@@ -57,7 +58,7 @@ class Nominator:
     def nominate(
         self, workload: Workload, job: Posting, held: Reservation, last: Attempt | None, widening: Widening
     ) -> Nomination:
-        nomination = self.eligible(workload, job)
+        nomination = self.eligible(workload, job.cluster_queue, job.pod_sets)
         if obstacle := _open_check(workload, held, self.map.catalog):
             nomination.clusters, nomination.obstacle = [], obstacle
             return nomination

@@ -7,7 +7,7 @@ from roadstead.fleet.clusters import ClusterIndex
 from roadstead.fleet.fleet_map import FleetMap
 from roadstead.protocol.machine import Agenda, Effect
 from roadstead.protocol.messages import Heartbeat, RoundView
-from roadstead.protocol.records import Attempt, Eviction, Posting, Reservation, Workload
+from roadstead.protocol.records import Attempt, Eviction, Posting, Reservation, Workload, uid_of
 from roadstead.protocol.views import ObjectView
 from roadstead_dispatch.connections import Connections
 from roadstead_dispatch.decisions import Decisions
@@ -36,7 +36,7 @@ class Placer:
     def on_heartbeat(self, cluster: str, heartbeat: Heartbeat) -> None:
         self.connections.on_heartbeat(cluster, heartbeat)
         for key in heartbeat.passed:
-            current = self.rounds.open.get(uid := key.partition(".")[0])
+            current = self.rounds.open.get(uid := uid_of(key))
             if current is not None and current.job.key == key and uid in self._unplaced:
                 self._unplaced[uid].full.add(cluster)
                 self._agenda.add(uid)
@@ -118,19 +118,7 @@ class Placer:
         local = self._objects.catalog.local_queue(workload.namespace, workload.queue)
         if not detailed or local is None:
             return None
-        job = (
-            posting(workload, held)
-            if held
-            else Posting(
-                workload.uid,
-                0,
-                workload.kind,
-                workload.namespace,
-                workload.name,
-                workload.queue,
-                local.cluster_queue,
-                workload.created,
-                workload.pod_sets,
-            )
-        )
-        return Nominator(self._map, now).eligible(workload, job).view(detailed=True)
+        queue, pod_sets = local.cluster_queue, workload.pod_sets
+        if held is not None:
+            queue, pod_sets = held.admission.queue, posting(workload, held).pod_sets
+        return Nominator(self._map, now).eligible(workload, queue, pod_sets).view(detailed=True)

@@ -54,15 +54,13 @@ async def _winner(standing: Standing, placed: Attempt, offer: RoundView, reads: 
     if placed.ending is None and cluster in offer.passed_over:
         return f"{said}. The job stays, though now {offer.passed_over[cluster]}"
     if placed.ending is None and (standing.report is None or standing.report.state == "starting"):
-        answers = await _ask_agents(
-            reads, [cluster], run_key(placed.uid, placed.number), "it is starting the job"
-        )
+        answers = await _ask_agents(reads, [cluster], placed.key, "it is starting the job")
         return f"{said}; {answers[cluster]}"
     return said
 
 
 async def _pods(placed: Attempt, store: Store, reads: Reads) -> tuple[PodView, ...]:
-    key = run_key(placed.uid, placed.number)
+    key = placed.key
     if placed.ending is not None and (remains := await store.remains(placed.cluster, key)):
         return remains.pods
     topic = AGENT_PODS.at(placed.cluster)

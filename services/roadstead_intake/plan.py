@@ -99,7 +99,8 @@ def _load_config_maps(items: list[Item]) -> list[Item]:
             carried = [
                 found for key in keys if key in maps and isinstance(found := maps[key].content, ConfigMap)
             ]
-            unused = {key: each for key, each in unused.items() if key not in keys}
+            for key in keys:
+                unused.pop(key, None)
             try:
                 cargo = config_maps.bundle(carried) if carried else b""
             except InvalidError as error:

@@ -24,6 +24,7 @@ from roadstead.protocol.records import (
     Reservation,
     Workload,
     run_key,
+    uid_of,
     workload_key,
 )
 from roadstead.protocol.streams import parse_run_subject
@@ -124,7 +125,7 @@ class FleetView:
         """Returns the UIDs of the workloads that changed."""
         if isinstance(record, Report):
             cluster, key = parse_run_subject(subject)
-            uid = key.partition(".")[0]
+            uid = uid_of(key)
             self._reports.setdefault(uid, {})[cluster, key] = replace(
                 record, job=None, admission=None, remains=None
             )
@@ -153,9 +154,7 @@ class FleetView:
         placed = last if last and (last.ending is None or last.result) else None
         if placed and held and held.attempt > placed.number:
             placed = None
-        report = (
-            self._reports.get(uid, {}).get((placed.cluster, run_key(uid, placed.number))) if placed else None
-        )
+        report = self._reports.get(uid, {}).get((placed.cluster, placed.key)) if placed else None
         return Standing(workload, last, held, placed, report)
 
     def open_attempts(self) -> list[Attempt]:

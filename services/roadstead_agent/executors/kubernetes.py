@@ -93,14 +93,14 @@ class KubernetesExecutor:
             return  # A copy that somebody made, labels and all.
         if deleted:
             self._known.pop(key, None)
-        elif self._remember(item):
+        elif self._remember(item, observation):
             self._observer.found(key)
         if deleted and observation.outcome is None:
             self._observer.observed(key, _DELETED)
         elif _phase(item) or observation.outcome is not None:
             self._observer.observed(key, observation)
 
-    def _remember(self, item: Manifest) -> bool:
+    def _remember(self, item: Manifest, observation: Observation) -> bool:
         """True if it is new to us."""
         key, metadata = _key_of(item), item["metadata"]
         is_new = key not in self._known
@@ -111,7 +111,7 @@ class KubernetesExecutor:
             metadata["uid"],
             metadata["resourceVersion"],
             ttl,
-            _observe(item).outcome is not None,
+            observation.outcome is not None,
         )
         return is_new
 
@@ -125,7 +125,7 @@ class KubernetesExecutor:
 
     async def create(self, key: str, manifest: Manifest, config_maps: list[Manifest]) -> str:
         item = await self._create_job(key, manifest)
-        self._remember(item)
+        self._remember(item, _observe(item))
         for config_map in config_maps:
             try:
                 in_use = {known.uid for known in self._known.values() if not known.finished}

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from roadstead.admission.accounts import book, unbook
 from roadstead.admission.job import Job
+from roadstead.admission.moves import take_off
 from roadstead.admission.tree import Node, Queue, Share
-from roadstead.admission.victims import Search, Victim, take_off, victim_order
+from roadstead.admission.victims import Search, Victim, victim_order
 
 
 class _Pool:

@@ -25,8 +25,7 @@ def enter(job: Job, state: State) -> None:
             queue.tree.awake[queue] = None
         return
     if state is not State.LEAVING:
-        book(job.charges)
-        book(job.ground)
+        put_back(job)
     if state in BOOKED_NOW:
         for account, amount in job.charges:
             account.present.add(amount)
@@ -43,8 +42,7 @@ def leave(job: Job) -> None:
         queue.line.remove(job)
         return
     if state is not State.LEAVING:
-        unbook(job.charges)
-        unbook(job.ground)
+        take_off(job)
     if state in BOOKED_NOW:
         for account, amount in job.charges:
             account.present.add(-amount)
@@ -56,6 +54,16 @@ def leave(job: Job) -> None:
         queue.tree.proposal = None
     else:
         del (queue.tree.leaving if state is State.LEAVING else queue.tree.parked)[job]
+
+
+def take_off(job: Job) -> None:
+    unbook(job.charges)
+    unbook(job.ground)
+
+
+def put_back(job: Job) -> None:
+    book(job.charges)
+    book(job.ground)
 
 
 def _list(job: Job, queue: Queue) -> None:

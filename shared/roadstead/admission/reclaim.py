@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import chain
 
 from roadstead.admission.job import Job
+from roadstead.admission.moves import take_off
 from roadstead.admission.tree import Node, Queue
-from roadstead.admission.victims import Search, Victim, take_off, victim_order
+from roadstead.admission.victims import Search, Victim, victim_order
 
 Donor = list[Node]
 """A borrowing queue, and the cohorts above it short of the one that it shares with the preemptor."""

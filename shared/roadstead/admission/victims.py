@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from roadstead.admission.accounts import Charges, book, fits, unbook
+from roadstead.admission.accounts import Charges, fits
 from roadstead.admission.job import Job
-from roadstead.admission.moves import admission_order
+from roadstead.admission.moves import admission_order, put_back, take_off
 from roadstead.admission.past_evictions import MOST_FOR_A_PAIR
 from roadstead.admission.plan import Plan
 from roadstead.admission.tree import Queue
@@ -90,16 +90,6 @@ class Search:
         for victim in taken:
             put_back(victim.job)
         return needed
-
-
-def take_off(job: Job) -> None:
-    unbook(job.charges)
-    unbook(job.ground)
-
-
-def put_back(job: Job) -> None:
-    book(job.charges)
-    book(job.ground)
 
 
 def victim_order(job: Job) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """A service's decisions as a state machine: records and messages go in, effects come out."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import msgspec
@@ -105,12 +105,12 @@ def encoded_size(item: object) -> int:
     return len(msgspec.json.encode(item))
 
 
-def in_batches(items: Iterable[T], size: Callable[[T], int] = encoded_size) -> Iterator[tuple[T, ...]]:
+def in_batches(items: Iterable[T]) -> Iterator[tuple[T, ...]]:
     batch: list[T] = []
     total = 0
     for item in items:
         batch.append(item)
-        total += size(item)
+        total += encoded_size(item)
         if total >= MAX_BATCH_BYTES:
             yield tuple(batch)
             batch, total = [], 0

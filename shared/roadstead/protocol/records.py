@@ -171,6 +171,10 @@ class Attempt(Record, frozen=True):
     discarded: bool = False
 
     @property
+    def key(self) -> str:
+        return run_key(self.uid, self.number)
+
+    @property
     def result(self) -> Ending | None:
         """Set once the job has finished for good."""
         return self.ending if self.ending is not None and self.ending.outcome in RESULTS else None
@@ -213,6 +217,11 @@ class Posting(Part, frozen=True):
 
 def run_key(uid: str, attempt: int) -> str:
     return f"{uid}.{attempt}"
+
+
+def uid_of(key: str) -> str:
+    """The workload's UID in a run key."""
+    return key.partition(".")[0]
 
 
 class Grant(Record, frozen=True):

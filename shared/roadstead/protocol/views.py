@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from roadstead.api.catalog import Catalog
-from roadstead.api.objects import ConfigObject, read_object
+from roadstead.api.objects import read_object
 from roadstead.errors import InvalidError
 from roadstead.protocol.records import NO_MANIFEST, LedgerEntry, ObjectRecord, Reservation, Workload
 
@@ -18,15 +18,14 @@ class ObjectView:
         self.catalog = Catalog()
         self.seq = 0
 
-    def apply(self, seq: int, record: ObjectRecord) -> ConfigObject | None:
+    def apply(self, seq: int, record: ObjectRecord) -> None:
         self.seq = max(self.seq, seq)
         try:
             item = read_object(record.manifest)
         except InvalidError as error:
             log.error("skipping stored object %d: %s", seq, error)
-            return None
+            return
         (self.catalog.remove if record.deleted else self.catalog.put)(item)
-        return item
 
 
 class WorkloadView:
