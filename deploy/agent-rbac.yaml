@@ -7,9 +7,14 @@ rules:
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [create, get, list, watch, patch, delete]
+# Leave out a kind, and the agent claims no job of it.
+- apiGroups: [sparkoperator.k8s.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, ray.io]
+  resources: [sparkapplications, jobsets, pytorchjobs, mpijobs, trainjobs, rayjobs]
+  verbs: [create, get, list, watch, patch, delete]
+# It needs list and delete for the pods of every kind, the rest for bare Pods, and watch and patch for topology.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, delete] # only those left behind by a Job of its own
+  verbs: [create, get, list, watch, patch, delete]
 - apiGroups: [""]
   resources: [pods/log]
   verbs: [get]
@@ -24,5 +29,12 @@ rules:
   resources: [configmaps]
   verbs: [get, create, update] # the last two for those that travel with a job
 - apiGroups: [kueue.x-k8s.io]
-  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors]
+  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, topologies]
+  verbs: [list, watch]
+# To see how large a job's pods would be here, and whether the nodes have room for them.
+- apiGroups: [""]
+  resources: [limitranges, nodes]
+  verbs: [list, watch]
+- apiGroups: [node.k8s.io, trainer.kubeflow.org, roadstead.dev]
+  resources: [runtimeclasses, clustertrainingruntimes, trainingruntimes, jobkinds]
   verbs: [list, watch]

@@ -1,5 +1,6 @@
 """Offers: each waits under the cluster's own quota, and is claimed once room is held for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from roadstead.admission.engine import Engine
@@ -13,8 +14,9 @@ from roadstead_agent.needs import Needs
 
 MAX_HOLDS = 64
 HOLD_SECONDS = 10.0
-# Long enough for a cluster with free room to claim first.
-PREEMPTION_DELAY_SECONDS = 0.5
+# Long enough for a cluster with free room for the whole job to claim first.
+SECOND_BEST_DELAY_SECONDS = 0.5
+_BLOCKED_SECONDS = 0.1
 
 
 @dataclass(slots=True)
@@ -26,7 +28,9 @@ class _Hold:
 
 
 class Bidder:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, all_ready: Callable[[], bool]) -> None:
+        """`all_ready` says whether every job that runs here has its pods ready."""
+        self._all_ready = all_ready
         self.offers: dict[str, Offer] = {}
         self.agenda = Agenda()
         self.needs = Needs(self.agenda)
@@ -60,8 +64,8 @@ class Bidder:
         self.offers.pop(key, None)
         self._holds.pop(key, None)
 
-    def hold(self, key: str, now: float, *, preempts: bool) -> None:
-        self._holds[key] = _Hold(now + PREEMPTION_DELAY_SECONDS if preempts else now)
+    def hold(self, key: str, now: float, *, second_best: bool) -> None:
+        self._holds[key] = _Hold(now + SECOND_BEST_DELAY_SECONDS if second_best else now)
         self.agenda.add(key)
 
     def let_go(self, key: str, now: float) -> None:
@@ -81,7 +85,7 @@ class Bidder:
 
     def reconcile(self, key: str, site: Site, now: float) -> list[Effect]:
         offer, job = self.offers.get(key), self._engine.jobs.get(key)
-        if offer is None or site.refusal(offer.job.namespace):
+        if offer is None or site.objection(offer.job):
             self._holds.pop(key, None)
             if job is not None:
                 self._engine.release(job)
@@ -92,8 +96,16 @@ class Bidder:
             if job.priority != offer.job.priority:
                 self._engine.reprioritize(job, None, offer.job.priority)
             if (hold := self._holds.get(key)) is not None:
+                if not hold.claimed and self.is_blocked(key, site):
+                    hold.claim_at = max(hold.claim_at, now + _BLOCKED_SECONDS)
                 return self._mind_hold(key, offer, hold, now)
         return []
+
+    def is_blocked(self, key: str, site: Site) -> bool:
+        """Under blockAdmission a job is claimed only once those before it have their pods ready."""
+        if key not in self._holds or not site.readiness(self.offers[key].job).one_at_a_time:
+            return False
+        return next(iter(self._holds)) != key or not self._all_ready()
 
     def take_passes(self, site: Site) -> list[str]:
         """Call it when the engine has settled: an offer that has no room by then finds the cluster full."""
@@ -102,7 +114,7 @@ class Bidder:
         passed, undecided = [], set()
         for key in self._owed_word & self.offers.keys():
             job, posting = self._engine.jobs.get(key), self.offers[key].job
-            if job is None and not (site.refusal(posting.namespace) or self.needs.known_lack(posting)):
+            if job is None and not (site.objection(posting) or self.needs.known_lack(posting)):
                 undecided.add(key)
             elif job is None or job.state is not State.RUNNING:
                 passed.append(key)

@@ -4,12 +4,14 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from roadstead.api import pod_objects
 from roadstead.api.catalog import Catalog
 from roadstead.api.documents import Manifest
 from roadstead.api.objects import ConfigObject
 from roadstead.api.resources import BY_KIND
 from roadstead.errors import InvalidError
 from roadstead.fleet.site import Site, open_catalog, read_worker_object
+from roadstead.jobs.environment import Environment
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.watch import follow
 from roadstead_agent.executor import Spawn
@@ -17,6 +19,8 @@ from roadstead_agent.executor import Spawn
 log = logging.getLogger(__name__)
 
 _KINDS = ("Namespace", "ResourceFlavor", "Cohort", "AdmissionCheck", "ClusterQueue", "LocalQueue")
+# An agent that may not read these does without.
+_OPTIONAL_KINDS = ("Topology", *pod_objects.KINDS)
 
 
 class _Mirror:
@@ -50,7 +54,9 @@ class _Mirror:
 
     def _read(self, item: Manifest) -> ConfigObject | str:
         try:
-            return read_worker_object({"apiVersion": "v1", "kind": self._kind} | item)
+            return read_worker_object(
+                {"apiVersion": BY_KIND[self._kind].api_version, "kind": self._kind} | item
+            )
         except InvalidError as error:
             problem = f"its {self._kind} {_key(item)} cannot be used ({error})"
             if self.objects.get(_key(item)) != problem:
@@ -73,23 +79,21 @@ class ClusterSite:
         self._defaults = defaults
         self._any_namespace = any_namespace
         self._changed = asyncio.Event()
-        self._mirrors = {kind: _Mirror(kind, self._changed.set) for kind in _KINDS}
+        self._mirrors = {kind: _Mirror(kind, self._changed.set) for kind in (*_KINDS, *_OPTIONAL_KINDS)}
         self._queues_seen: dict[str, ConfigObject] = {}
 
-    async def open(self, publish: Callable[[Site], None], spawn: Spawn) -> None:
-        """Returns once the first site has been published."""
+    async def open(self, spawn: Spawn) -> Site:
         for kind, mirror in self._mirrors.items():
             path = path_of(BY_KIND[kind])
-            spawn(follow(self._api, list(dict.fromkeys((path, path.replace("v1beta2", "v1beta1")))), mirror))
+            paths = list(dict.fromkeys((path, path.replace("v1beta2", "v1beta1"))))
+            spawn(follow(self._api, paths, mirror, optional=kind in _OPTIONAL_KINDS))
         for mirror in self._mirrors.values():
             await mirror.synced.wait()
-        publish(self._site())
-        spawn(self._keep_publishing(publish))
+        return self._site()
 
-    async def _keep_publishing(self, publish: Callable[[Site], None]) -> None:
-        while True:
-            await self._changed.wait()
-            publish(self._site())
+    async def next(self) -> Site:
+        await self._changed.wait()
+        return self._site()
 
     def _site(self) -> Site:
         self._changed.clear()
@@ -105,4 +109,5 @@ class ClusterSite:
             has_quota,
             None if self._any_namespace else frozenset(self._mirrors["Namespace"].objects),
             tuple(entry for entry in entries if isinstance(entry, str)),
+            Environment.of(catalog, [kind for kind in pod_objects.KINDS if self._mirrors[kind].served]),
         )

@@ -7,6 +7,7 @@ import msgspec
 
 from roadstead.api.documents import Manifest
 from roadstead.errors import RoadsteadError
+from roadstead.jobs.environment import Environment
 from roadstead.jobs.needs import Need
 from roadstead.protocol.records import Outcome, PodView, Remains
 
@@ -23,19 +24,32 @@ def run_labels(key: str) -> dict[str, str]:
     return {UID_LABEL: uid, ATTEMPT_LABEL: attempt}
 
 
+def key_of(item: Manifest) -> str:
+    labels = item["metadata"].get("labels", {})
+    return f"{labels.get(UID_LABEL)}.{labels.get(ATTEMPT_LABEL)}"
+
+
 class Observation(msgspec.Struct, frozen=True):
     outcome: Outcome | None = None
     """Set only when no pod is left."""
     reason: str = ""
     message: str = ""
     interrupted: bool = False
-    """Somebody else stopped or deleted the job. Its pods may still be there."""
+    """The job has ended, or somebody else stopped or deleted it. Its pods may still be there."""
+    untouched: bool = False
+    """Its operator has written no status."""
     failing: bool = False
     """It is bound to fail, and its pods are about to be removed."""
     remains: Remains | None = None
     ready: bool = False
     needed: dict[str, int] = {}
     status: Manifest = {}
+
+
+def interruption(kind: str, deed: str) -> Observation:
+    return Observation(
+        reason=f"{deed.title()}OnWorker", message=f"The {kind} was {deed} on the worker.", interrupted=True
+    )
 
 
 class CannotRunError(RoadsteadError):
@@ -52,13 +66,18 @@ class Observer(Protocol):
 
     def observed(self, key: str, observation: Observation) -> None: ...
 
+    def is_running(self, key: str) -> bool: ...
+
+    def serves(self, kinds: tuple[str, ...]) -> None:
+        """The kinds of job that can run from now on."""
+
 
 class Executor(Protocol):
     """Runs are named by run key. Every call is safe to repeat, and one that raises `RoadsteadError` or
     `OSError` is repeated. The calls that change one run never overlap."""
 
-    async def open(self, observer: Observer, spawn: Spawn) -> None:
-        """Returns once it knows which runs exist."""
+    async def open(self, observer: Observer, spawn: Spawn, environment: Environment) -> None:
+        """Returns once it knows which runs exist, and has said which kinds it serves."""
 
     async def missing(self, namespace: str, needs: tuple[Need, ...]) -> list[Need]: ...
 

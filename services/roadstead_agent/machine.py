@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from roadstead.admission.engine import Engine
 from roadstead.admission.explain import Explainer
 from roadstead.admission.job import Decision, Evicted, Proposed, Reprioritized, State
+from roadstead.admission.terrain import Survey
 from roadstead.fleet.site import Site
 from roadstead.protocol.machine import Effect, Machine, Write
 from roadstead.protocol.messages import OfferBatch, Question
@@ -14,17 +15,19 @@ from roadstead.protocol.records import ClusterRecord, Grant, Part, Record, Repor
 from roadstead.protocol.streams import CLAIMS, CLUSTERS, REPORTS, name_token, parse_run_subject
 from roadstead_agent.bidding import Bidder
 from roadstead_agent.feed import Feed
-from roadstead_agent.runs import Runs
+from roadstead_agent.runs import Runs, counts_below
 
 
 class AgentMachine(Machine):
     def __init__(self, cluster: str, record: ClusterRecord, site: Site, secret: Callable[[], str]) -> None:
-        self.engine = Engine(proposes=True)
+        self.engine = Engine(proposes=True, on_worker=True)
         self.runs = Runs(cluster, self.engine)
         self.site = site
         """Replace it when the cluster's configuration changes."""
+        self.survey: Survey | None = None
+        """Set it when the cluster's nodes or pods change."""
         self._configured: Site | None = None
-        self.bidder = Bidder(self.engine)
+        self.bidder = Bidder(self.engine, self.runs.all_ready)
         self._feed = Feed(cluster, secret)
         self._subject = CLUSTERS.subject(name_token(cluster))
         self._record = record
@@ -72,6 +75,9 @@ class AgentMachine(Machine):
     def step(self, now: float) -> list[Effect]:
         if self._configured is not self.site:
             self._configure()
+        if self.survey is not None:
+            self.engine.resurvey(self.survey)
+            self.survey = None
         effects: list[Effect] = []
         while True:
             for key in self.runs.agenda.take(now):
@@ -96,7 +102,9 @@ class AgentMachine(Machine):
                 job.fallback_queue = site.fallback_queue(posting)
         self.engine.configure(site.catalog)
         self.bidder.agenda.add_all(self.bidder.offers)
-        self._record = replace(self._record, site=site.record())
+        self._record = replace(
+            self._record, site=site.record(), kinds=self._record.kinds if site.kinds is None else site.kinds
+        )
 
     def _follow(self, decision: Decision, now: float) -> None:
         key = decision.job.uid
@@ -106,7 +114,9 @@ class AgentMachine(Machine):
             if isinstance(decision, Evicted):
                 self.bidder.let_go(key, now)
             else:
-                self.bidder.hold(key, now, preempts=isinstance(decision, Proposed))
+                offer = self.bidder.offers.get(key)
+                narrowed = offer is not None and bool(counts_below(offer.job, decision.job.admission))
+                self.bidder.hold(key, now, second_best=isinstance(decision, Proposed) or narrowed)
         elif isinstance(decision, Evicted):
             self.runs.stop(key, decision.reason, decision.message)
         else:
@@ -126,7 +136,7 @@ class AgentMachine(Machine):
             offer, run, job = self.bidder.offers.get(key), self.runs.live.get(key), self.engine.jobs.get(key)
             wait = explainer.explain(job) if job else None
             if offer is not None and (
-                refusal := self.site.refusal(offer.job.namespace) or self.bidder.needs.known_lack(offer.job)
+                refusal := self.site.objection(offer.job) or self.bidder.needs.known_lack(offer.job)
             ):
                 reasons[key] = refusal
             elif run is not None and run.trouble:
@@ -134,6 +144,10 @@ class AgentMachine(Machine):
             elif wait is not None:
                 reasons[key] = (
                     self.site.with_hints(wait.message) if wait.outlook == "Misconfigured" else wait.message
+                )
+            elif offer is not None and self.bidder.is_blocked(key, self.site):
+                reasons[key] = (
+                    "it has room, but starts one job at a time, and another's pods are not ready yet"
                 )
             elif offer is not None and job is not None and job.state is State.RUNNING:
                 reasons[key] = "it has room, and is claiming the job"

@@ -1,5 +1,6 @@
 """Granted attempts, from the grant to the final report and the clean-up after it."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,12 +11,14 @@ from roadstead.admission.engine import Engine
 from roadstead.admission.explain import Explainer
 from roadstead.admission.job import Admission, State
 from roadstead.api.documents import Manifest
+from roadstead.errors import InvalidError
 from roadstead.fleet.site import Site
-from roadstead.jobs import JOB_KINDS
+from roadstead.jobs.pods import POD_SET_LABEL, PodPatch
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.machine import Agenda, Effect, Write
-from roadstead.protocol.records import RESULTS, Grant, Posting, Report
+from roadstead.protocol.records import PODS_READY_TIMEOUT, RESULTS, Grant, Posting, Report
 from roadstead.protocol.streams import REPORTS, run_subject
+from roadstead_agent import readiness
 from roadstead_agent.executor import CLUSTER_LABEL, Observation, run_labels
 
 RETRY_SECONDS = 1.0
@@ -70,6 +73,10 @@ class Runs:
     def is_running(self, key: str) -> bool:
         run = self.live.get(key)
         return run is not None and key not in self._ended and not (run.report and run.report.outcome)
+
+    def all_ready(self) -> bool:
+        reports = (run.report for key, run in self.live.items() if self.is_running(key))
+        return all(report is not None and not report.unready_since for report in reports)
 
     def _run(self, key: str) -> Run:
         self.agenda.add(key)
@@ -174,10 +181,12 @@ class Runs:
             self._engine.restore(site.job_for(run.job), run.stored.admission)
         has_room = bool(run.object_uid or run.stop or run.news or run.busy) or self._make_room(run, site, now)
         if run.news is not None or (run.object_uid and run.report is None):
-            run.report, run.news = self._report(run, run.news, now), None
+            run.report, run.news = self._report(run, run.news, site, now), None
             if run.report.outcome is not None:
                 self._release(run.key)
                 return None
+        if run.started and run.stop is None:
+            self._mind_readiness(run, site, now)
         if run.stop is not None:
             if (job := self._engine.jobs.get(run.key)) is not None and job.state is State.RUNNING:
                 self._engine.evict(job)
@@ -185,15 +194,28 @@ class Runs:
         if run.grant is None or run.started or run.busy or not has_room:
             return None
         if not run.object_uid:
-            config_maps = msgspec.json.decode(run.grant.config_maps) or []
-            return Order("create", run.key, self._manifest(run.grant, run.key), config_maps)
+            return self._create(run, run.grant, site)
         # The UID is stored before the job may start, so that no restart can ever create it again.
         return Order("start", run.key, object_uid=run.object_uid) if run.stored else None
+
+    def _mind_readiness(self, run: Run, site: Site, now: float) -> None:
+        if run.report is None or run.job is None or not run.report.unready_since:
+            return
+        limits, since = site.readiness(run.job), run.report.unready_since
+        if run.report.reason == readiness.AWAITING_OPERATOR:
+            run.report = _untouched(run.report, run.job, site, now)
+        due = readiness.deadline(run.report, limits)
+        if now >= due:
+            run.stop = (PODS_READY_TIMEOUT, readiness.timeout_message(run.report, limits))
+        elif run.report.reason == readiness.AWAITING_OPERATOR:
+            self.agenda.add_at(min(due, since + readiness.OPERATOR_PATIENCE_SECONDS), run.key)
+        elif due < math.inf:
+            self.agenda.add_at(due, run.key)
 
     def _make_room(self, run: Run, site: Site, now: float) -> bool:
         """With a hold there is room already. Without one the job is admitted afresh, or rejected."""
         assert run.job is not None
-        refusal = site.refusal(run.job.namespace)
+        refusal = site.objection(run.job)
         if (job := self._engine.jobs.get(run.key)) is None:
             self._engine.submit(job := site.job_for(run.job), now)
         if (
@@ -213,16 +235,29 @@ class Runs:
         if (job := self._engine.jobs.get(key)) is not None:
             self._engine.release(job)
 
-    def _report(self, run: Run, news: Observation | None, now: float) -> Report:
+    def _report(self, run: Run, news: Observation | None, site: Site, now: float) -> Report:
         job = self._engine.jobs.get(run.key)
         if job is not None and job.admission is not None and news is not None and news.needed:
             self._engine.shrink(job, news.needed)
-        report = Report("starting", now, run.object_uid, traceparent=run.traceparent)
+        last, needed = run.report, counts_below(run.job, job.admission if job else None)
+        report = Report(
+            "starting",
+            now,
+            run.object_uid,
+            unready_since=(last.unready_since if last else 0.0) or now,
+            needed=needed,
+            traceparent=run.traceparent,
+        )
         if news is not None:
-            ready_at = (run.report.ready_at if run.report else 0.0) or (now if news.ready else 0.0)
             report = replace(
-                report, state="running", ready_at=ready_at, needed=news.needed, status=news.status
+                report,
+                state="running",
+                ready_at=(last.ready_at if last else 0.0) or (now if news.ready else 0.0),
+                unready_since=0.0 if news.ready or news.outcome else report.unready_since,
+                status=news.status,
             )
+        if news is not None and news.untouched and run.job is not None:
+            report = _untouched(report, run.job, site, now)
         if news is None or news.outcome is None:
             report = replace(report, job=run.job, admission=job.admission if job else None)
             return run.report if run.report and replace(run.report, at=now) == report else report
@@ -231,15 +266,41 @@ class Runs:
             report, state=news.outcome, reason=reason, message=message[:2000], remains=news.remains
         )
 
-    def _manifest(self, grant: Grant, key: str) -> Manifest:
+    def _create(self, run: Run, grant: Grant, site: Site) -> Order | None:
         """The job with both sides' flavors and our marks in it. The stored manifest is never changed."""
-        assert grant.job is not None
-        kind, marks = JOB_KINDS[grant.job.kind], run_labels(key) | {CLUSTER_LABEL: self._cluster}
-        local: Admission | None = self._engine.jobs[key].admission
-        assert local is not None
-        placements = [
-            theirs.plus(ours.placement) for theirs, ours in zip(grant.placements, local.pod_sets, strict=True)
-        ]
-        manifest = with_labels(grant.manifest, grant.labels | marks)
-        manifest["spec"] = kind.label_pods(kind.place(manifest["spec"], placements), marks)
-        return manifest
+        local, marks = (
+            self._engine.jobs[run.key].admission,
+            run_labels(run.key) | {CLUSTER_LABEL: self._cluster},
+        )
+        assert local is not None and run.job is not None
+        patches = {
+            ours.name: PodPatch(
+                ours.count,
+                theirs.plus(ours.placement),
+                marks | {POD_SET_LABEL: ours.name} if ours.nodes else marks,
+                gated=bool(ours.nodes),
+            )
+            for theirs, ours in zip(grant.placements, local.pod_sets, strict=True)
+        }
+        manifest, environment = with_labels(grant.manifest, grant.labels | marks), site.environment
+        try:
+            manifest = environment.kinds[run.job.kind].place(manifest, patches, environment)
+        except (InvalidError, KeyError) as error:
+            message = f"it reads the {run.job.kind} otherwise than the manager did: {error}"
+            self.observed(run.key, Observation("rejected", "CannotCreate", message))
+            return None
+        return Order("create", run.key, manifest, msgspec.json.decode(grant.config_maps) or [])
+
+
+def counts_below(job: Posting | None, admission: Admission | None) -> dict[str, int]:
+    """The pod sets that have fewer pods here than the manager reserved."""
+    pairs = zip(job.pod_sets, admission.pod_sets, strict=True) if job and admission else ()
+    return {ours.name: ours.count for theirs, ours in pairs if ours.count < theirs.count}
+
+
+def _untouched(report: Report, job: Posting, site: Site, now: float) -> Report:
+    kind = site.environment.kinds.get(job.kind)
+    reason, message = readiness.operator_sign(
+        job.kind, kind.operator if kind else "its operator", report.unready_since, now
+    )
+    return report if reason == report.reason else replace(report, reason=reason, message=message)

@@ -1,10 +1,11 @@
 """Runs the agent's machine on the bus, and its orders on an executor."""
 
 import asyncio
+import dataclasses
 import logging
 import secrets
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,13 +13,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from roadstead import __version__
+from roadstead.admission.job import Admission
+from roadstead.admission.terrain import Survey
 from roadstead.api.meta import check_name
 from roadstead.api.objects import ConfigObject
 from roadstead.bus.connection import Bus, connect
 from roadstead.bus.shell import Shell
 from roadstead.errors import RoadsteadError
 from roadstead.fleet.site import Site
-from roadstead.jobs import JOB_KINDS
 from roadstead.protocol.machine import Effect
 from roadstead.protocol.messages import (
     AGENT_LOGS,
@@ -61,7 +63,7 @@ class _Agent:
         record = ClusterRecord(
             settings.executor,
             __version__,
-            tuple(JOB_KINDS),
+            (),
             settings.labels,
             traceparent=Tracer("agent").mark("join"),
         )
@@ -74,23 +76,41 @@ class _Agent:
         )
         self._shell = Shell(bus, self._machine, tasks, self._perform)
 
+    async def open(self) -> None:
+        await self._executor.open(self, self._tasks.create_task, self._machine.site.environment)
+
     async def run(self) -> None:
         shell, cluster = self._shell, self._cluster
-        await self._executor.open(self, self._tasks.create_task)
         # Reports come first, so that a grant is never taken for new when it has been answered.
         await shell.replay(REPORTS, run_subject(REPORTS, cluster, ">"))
         await shell.follow(GRANTS, run_subject(GRANTS, cluster, ">"))
         await shell.listen(offers_subject(cluster), OfferBatch)
         await shell.serve_fresh(AGENT_WAITS.at(cluster), self._machine.explain)
         await shell.serve(AGENT_PODS.at(cluster), self._describe_pods)
-        logs = LogServer(self._executor, self._tasks.create_task, self._machine.runs.is_running)
+        logs = LogServer(self._executor, self._tasks.create_task, self.is_running)
         await shell.serve(AGENT_LOGS.at(cluster), logs.page)
         log.info("ready as cluster %s", cluster)
         await shell.run()
 
     def reconfigure(self, site: Site) -> None:
-        self._machine.site = site
+        self._machine.site = dataclasses.replace(site, kinds=self._machine.site.kinds)
         self._shell.wake()
+
+    def serves(self, kinds: tuple[str, ...]) -> None:
+        if kinds != self._machine.site.kinds:
+            self._machine.site = dataclasses.replace(self._machine.site, kinds=kinds)
+            self._shell.wake()
+
+    def resurvey(self, survey: Survey) -> None:
+        self._machine.survey = survey
+        self._shell.wake()
+
+    def admission_of(self, key: str) -> Admission | None:
+        job = self._machine.engine.jobs.get(key)
+        return job.admission if job and self.is_running(key) else None
+
+    def is_running(self, key: str) -> bool:
+        return self._machine.runs.is_running(key)
 
     def found(self, key: str) -> None:
         self._machine.runs.found(key)
@@ -173,25 +193,57 @@ class _Agent:
 
 async def serve(settings: Settings) -> None:
     check_name(settings.cluster, "--cluster", limit=63)
-    async with AsyncExitStack() as stack:
-        executor: Executor
-        cluster_site = None
-        if settings.executor == "kubernetes":
-            # Importing the client takes most of a second, which the other executors need not pay.
-            from roadstead.kube.api import KubeApi
-            from roadstead_agent.cluster_site import ClusterSite
-            from roadstead_agent.executors.kubernetes import KubernetesExecutor
-
-            api = await stack.enter_async_context(KubeApi(settings.kubeconfig, settings.kube_context))
-            executor = KubernetesExecutor(api, settings.cluster, settings.create_namespaces)
-            cluster_site = ClusterSite(api, settings.queues, settings.create_namespaces)
-        elif settings.executor == "process":
-            executor = ProcessExecutor(settings.state_dir, settings.cluster)
-        else:
-            executor = SimulatedExecutor()
-        bus = await stack.enter_async_context(connect(settings.nats_url, f"agent-{settings.cluster}"))
-        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+    if settings.executor == "kubernetes":
+        await _serve_kubernetes(settings)
+        return
+    executor = (
+        ProcessExecutor(settings.state_dir, settings.cluster)
+        if settings.executor == "process"
+        else SimulatedExecutor()
+    )
+    async with connect(settings.nats_url, f"agent-{settings.cluster}") as bus, asyncio.TaskGroup() as tasks:
         agent = _Agent(settings, executor, bus, tasks)
-        if cluster_site is not None:
-            await cluster_site.open(agent.reconfigure, tasks.create_task)
+        await agent.open()
+        await agent.run()
+
+
+async def _serve_kubernetes(settings: Settings) -> None:
+    # Importing the client takes most of a second, which the other executors need not pay.
+    from roadstead.kube.api import KubeApi
+    from roadstead_agent.cluster_site import ClusterSite
+    from roadstead_agent.executors.kube_calls import Calls
+    from roadstead_agent.executors.kube_nodes import NodeWatch
+    from roadstead_agent.executors.kubernetes import KubernetesExecutor
+
+    async with (
+        KubeApi(settings.kubeconfig, settings.kube_context) as api,
+        connect(settings.nats_url, f"agent-{settings.cluster}") as bus,
+        asyncio.TaskGroup() as tasks,
+    ):
+        calls = Calls(api, settings.cluster, settings.create_namespaces)
+        executor, cluster_site = (
+            KubernetesExecutor(calls),
+            ClusterSite(api, settings.queues, settings.create_namespaces),
+        )
+        agent, has_topology = _Agent(settings, executor, bus, tasks), asyncio.Event()
+
+        def reconfigure(site: Site) -> Site:
+            agent.reconfigure(site)
+            if site.catalog.every("Topology"):
+                has_topology.set()
+            return site
+
+        async def follow_site() -> None:
+            while True:
+                executor.configure(reconfigure(await cluster_site.next()).environment)
+
+        async def follow_nodes() -> None:
+            await has_topology.wait()  # Following every pod of a cluster is too dear to do in vain.
+            await NodeWatch(calls).run(agent.resurvey, agent.admission_of)
+
+        agent.resurvey(Survey())
+        reconfigure(await cluster_site.open(tasks.create_task))
+        await agent.open()
+        tasks.create_task(follow_site())
+        tasks.create_task(follow_nodes())
         await agent.run()

@@ -8,13 +8,13 @@ from dataclasses import replace
 import msgspec
 
 from roadstead.api.documents import MAX_BODY_BYTES, Document, DocumentError
-from roadstead.api.meta import encode_manifest, read_metadata
+from roadstead.api.meta import GROUP_LABEL, encode_manifest, read_metadata
 from roadstead.api.objects import CONFIGURATION_NAME, read_type
-from roadstead.api.resources import BY_KIND, find_resource
+from roadstead.api.resources import BY_KIND
 from roadstead.client import ApiError, Client, route
 from roadstead.errors import InvalidError, NotFoundError
 from roadstead_cli.files import read_manifests
-from roadstead_cli.targets import Target, connect, read_targets
+from roadstead_cli.targets import Target, connect, read_targets, resource_named
 
 
 def apply(args: Namespace) -> None:
@@ -77,6 +77,7 @@ def delete(args: Namespace) -> int:
         targets = [
             _target(each, args.namespace) for each in documents if each.manifest.get("kind") != "ConfigMap"
         ]
+        targets = list({(each.resource, each.namespace, *each.names): each for each in targets}.values())
     else:
         chosen = read_targets(args, needs_choice=True)
         targets = [replace(each, names=[name]) for each in chosen for name in each.names] or chosen
@@ -96,9 +97,11 @@ def delete(args: Namespace) -> int:
 
 def _target(document: Document, namespace: str) -> Target:
     try:
-        resource = find_resource(read_type(document.manifest)[1])
+        resource = resource_named(read_type(document.manifest)[1])
         metadata = read_metadata(document.manifest, namespace if resource.namespaced else None)
         name = CONFIGURATION_NAME if resource.kind == "Configuration" else metadata.name
+        if resource.kind == "Pod" and metadata.labels.get(GROUP_LABEL):
+            resource, name = BY_KIND["PodGroup"], metadata.labels[GROUP_LABEL]
         if not name:
             raise InvalidError("metadata.name", "is required to delete an object")
     except NotFoundError as error:

@@ -10,6 +10,9 @@ from roadstead import __version__
 
 AddCommand = Callable[[str, str, str], ArgumentParser]
 
+_FILE_HELP = "a file, a folder, or - for standard input"
+_RECURSIVE_HELP = "read folders within folders too"
+
 
 def parse_arguments(words: list[str]) -> Namespace:
     parser = ArgumentParser(prog="roadstead", description="One batch queue over many Kubernetes clusters.")
@@ -63,6 +66,13 @@ def _local_commands(add: AddCommand) -> None:
     simulate = add("simulate", "simulate.run", "Try queues on a list of jobs, offline")
     simulate.add_argument("file", metavar="FILE", help="scenarios or manifests; - for standard input")
     simulate.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    footprint = add("footprint", "footprint.run", "Show what jobs would be charged, offline")
+    footprint.add_argument(
+        "-f", "--filename", action="append", required=True, metavar="FILE", help=_FILE_HELP
+    )
+    footprint.add_argument("-R", "--recursive", action="store_true", help=_RECURSIVE_HELP)
+    footprint.add_argument("-n", "--namespace", default=SUPPRESS, help="the namespace (default: default)")
+    footprint.add_argument("-o", "--output", choices=("text", "json"), default="text")
 
 
 def _client_command(
@@ -108,19 +118,18 @@ def _reading_commands(add: AddCommand) -> None:
 
 
 def _writing_commands(add: AddCommand) -> None:
-    file_help = "a file, a folder, or - for standard input"
     apply = _client_command(add, "apply", "apply.apply", "Submit jobs and configuration", targets=False)
-    apply.add_argument("-f", "--filename", action="append", required=True, metavar="FILE", help=file_help)
+    apply.add_argument("-f", "--filename", action="append", required=True, metavar="FILE", help=_FILE_HELP)
     apply.add_argument(
         "--dry-run", choices=("none", "server"), default="none", help="validate, and store nothing"
     )
     delete = _selecting(
         _client_command(add, "delete", "apply.delete", "Delete objects; stop jobs"), needs_all=True
     )
-    delete.add_argument("-f", "--filename", action="append", default=[], metavar="FILE", help=file_help)
+    delete.add_argument("-f", "--filename", action="append", default=[], metavar="FILE", help=_FILE_HELP)
     delete.add_argument("--ignore-not-found", action="store_true")
     for command in (apply, delete):
-        command.add_argument("-R", "--recursive", action="store_true", help="read folders within folders too")
+        command.add_argument("-R", "--recursive", action="store_true", help=_RECURSIVE_HELP)
     _client_command(add, "deactivate", "jobs.deactivate", "Stop a job and keep it out of its queue")
     _client_command(add, "activate", "jobs.activate", "Queue a deactivated job again")
     prioritize = _client_command(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from roadstead.api.kueue import API_VERSION
 from roadstead.api.meta import QUEUE_LABEL
+from roadstead.api.resources import WORKLOADS
 from roadstead.client import Client, route
 from roadstead.errors import RoadsteadError
 from roadstead_cli.local_fleet import DEFAULT_WORKERS, run_fleet
@@ -73,7 +74,7 @@ def run(args: Namespace) -> None:
         )
         workloads = _narrate(client)
         print("\n$ roadstead get workloads")
-        columns = columns_for("Workload", wide=False, with_namespace=False)
+        columns = columns_for(WORKLOADS, wide=False, with_namespace=False)
         Columns().print(rows_for(columns, workloads, header=True))
         print("\n$ roadstead logs job/hello-1")
         print("".join(piece.get("text", "") for piece in client.lines(route("jobs", "hello-1", "logs"), {})))

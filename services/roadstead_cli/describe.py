@@ -4,9 +4,8 @@ import sys
 import textwrap
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
 
-from roadstead.api.resources import JOBS, WORKLOADS
+from roadstead.api.resources import WORKLOADS
 from roadstead.client import Client, route
 from roadstead_cli.get import fetch
 from roadstead_cli.tables import Item, conditions, field, remark, slots, stage
@@ -23,9 +22,7 @@ _OUTLOOKS = {
 
 def run(args: Namespace) -> None:
     client = connect(args)
-    targets = [
-        replace(each, resource=WORKLOADS) if each.resource is JOBS else each for each in read_targets(args)
-    ]
+    targets = [each.as_workloads() for each in read_targets(args)]
     items = [item for target in targets for item in fetch(client, target)]
     if not items:
         print("No resources found.", file=sys.stderr)
@@ -79,6 +76,7 @@ def _describe_workload(client: Client, workload: Item) -> None:
             "Position": wait.get("position")
             and f"{wait['position']} of {wait['lineLength']} in ClusterQueue {queue}",
             "Outlook": _OUTLOOKS.get(wait.get("outlook", "")) if for_quota else "",
+            "Preemption": account["preemption"],
         }
     )
     _section("Clusters", ("NAME", "STATE"), list(account["clusters"].items()))
@@ -93,13 +91,17 @@ def _describe_workload(client: Client, workload: Item) -> None:
         for each in account["pods"]
     ]
     _section("Pods", ("NAME", "PHASE", "REASON", "EXIT CODE", "MESSAGE"), pods)
-    flavors = {
-        each["name"]: each["flavors"] for each in field("admission", "podSetAssignments", default=())(status)
+    assignments = field("admission", "podSetAssignments", default=())(status)
+    flavors = {each["name"]: each["flavors"] for each in assignments}
+    counts = {
+        each["name"]: f"{admitted['count']} of {each['count']}"
+        for each, admitted in zip(spec["podSets"], assignments, strict=False)
+        if admitted["count"] < each["count"]
     }
     pod_sets = [
         (
             each["name"],
-            each["count"],
+            counts.get(each["name"], each["count"]),
             _pairs(each["template"]["spec"]["containers"][0]["resources"]["requests"]) or "nothing",
             _pairs(flavors.get(each["name"], {})),
         )

@@ -4,7 +4,7 @@ import json
 import sys
 from argparse import Namespace
 
-from roadstead.api.resources import BY_KIND
+from roadstead.api.resources import Resource
 from roadstead.client import Client, route
 from roadstead.errors import RoadsteadError
 from roadstead_cli.tables import Column, Item, cohort_tree, columns_for, rows_for
@@ -47,7 +47,7 @@ def fetch(client: Client, target: Target) -> list[Item]:
 
 
 def _qualified_name(item: Item) -> str:
-    return f"{BY_KIND[item['kind']].qualified}/{item['metadata']['name']}"
+    return f"{Resource(item['kind'], '', item['apiVersion']).qualified}/{item['metadata']['name']}"
 
 
 def _print_document(document: Item, output: str) -> None:
@@ -61,7 +61,7 @@ def _print_document(document: Item, output: str) -> None:
 
 def _columns(target: Target, args: Namespace) -> list[Column]:
     with_namespace = target.resource.namespaced and args.all_namespaces
-    return columns_for(target.resource.kind, wide=args.output == "wide", with_namespace=with_namespace)
+    return columns_for(target.resource, wide=args.output == "wide", with_namespace=with_namespace)
 
 
 def _watch(client: Client, target: Target, args: Namespace) -> None:

@@ -64,6 +64,6 @@ def prioritize(args: Namespace) -> None:
 
 def _patch(args: Namespace, spec: dict[str, object], done: str) -> None:
     client, body = connect(args), json.dumps({"spec": spec}).encode()
-    for namespace, name in read_jobs(args):
-        workload = client.call("PATCH", route("workloads", name), {"namespace": namespace}, body)
+    for name, query in read_jobs(args):
+        workload = client.call("PATCH", route("workloads", name), query, body)
         print(f"workload.kueue.x-k8s.io/{workload['metadata']['name']} {done}")

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from roadstead.client import ApiError, Client, route
+from roadstead.client import ApiError, Client, Query, route
 from roadstead.errors import RoadsteadError
 from roadstead_cli.targets import connect, read_jobs
 
@@ -17,24 +17,22 @@ _LOOK_AHEAD = 2**22
 
 def run(args: Namespace) -> None:
     client = connect(args)
-    for namespace, name in read_jobs(args):
-        pieces = _pieces(client, namespace, name, args)
+    for name, where in read_jobs(args):
+        pieces = _pieces(client, name, where, args)
         if args.prefix:
             _print_logs(pieces, args.prefix == "true")
         elif args.follow:
-            pod_sets = client.call("GET", route("workloads", name), {"namespace": namespace})["spec"][
-                "podSets"
-            ]
+            pod_sets = client.call("GET", route("workloads", name), where)["spec"]["podSets"]
             _print_logs(pieces, sum(each["count"] for each in pod_sets) > 1 and not args.pod)
         else:
             ahead, several = _look_ahead(pieces)
             _print_logs(chain(ahead, pieces), several)
 
 
-def _pieces(client: Client, namespace: str, name: str, args: Namespace) -> Iterator[tuple[str, str]]:
+def _pieces(client: Client, name: str, where: Query, args: Namespace) -> Iterator[tuple[str, str]]:
     """With --follow it waits for a job that has not started yet."""
     query = {key: getattr(args, key) for key in ("attempt", "pod", "container", "follow")}
-    query |= {"namespace": namespace, "tail": str(args.tail) if args.tail >= 0 else None}
+    query |= {**where, "tail": str(args.tail) if args.tail >= 0 else None}
     while True:
         try:
             for line in client.lines(route("workloads", name, "logs"), query):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from roadstead.api.resources import Resource
 from roadstead_cli.text import age
 
 Item = dict[str, Any]
@@ -40,7 +41,9 @@ def stage(workload: Item) -> str:
 def remark(workload: Item) -> str:
     """The message of the condition that matters most now."""
     kinds = {"Pending": "QuotaReserved", "Deactivated": "QuotaReserved", "Dispatching": "Admitted"}
-    kind = (kinds | {"Evicting": "Evicted", "Failed": "Finished"}).get(stage(workload), "")
+    kind = (kinds | {"Starting": "PodsReady", "Evicting": "Evicted", "Failed": "Finished"}).get(
+        stage(workload), ""
+    )
     return str(conditions(workload).get(kind, {}).get("message", ""))
 
 
@@ -143,6 +146,7 @@ USE: list[Column] = [
 ]
 _MESSAGE: Column = ("MESSAGE", _active("message"))
 
+_ANY_JOB: list[Column] = [("STATUS", _job_stage), ("DURATION", _duration)]
 _COLUMNS: dict[str, list[Column]] = {
     "Workload": [
         ("QUEUE", field("spec", "queueName")),
@@ -157,6 +161,8 @@ _COLUMNS: dict[str, list[Column]] = {
         ("RESERVED", _cluster_use),
         ("LABELS", lambda item: _pairs(item["metadata"]["labels"])),
     ],
+    "Topology": [("LEVELS", lambda item: ",".join(each["nodeLabel"] for each in item["spec"]["levels"]))],
+    "JobKind": [("KIND", field("spec", "kind")), ("APIVERSION", field("spec", "apiVersion"))],
     "Cordon": [("DRAIN", field("spec", "drain", default=False))],
     "ManagedCluster": [("LABELS", lambda item: _pairs(item["metadata"].get("labels", {})))],
     "ManagedClusterSetBinding": [("CLUSTERSET", field("spec", "clusterSet"))],
@@ -193,6 +199,7 @@ _WIDE_COLUMNS: dict[str, list[Column]] = {
     "Cluster": [
         ("EXECUTOR", field("spec", "executor")),
         ("VERSION", field("spec", "version")),
+        ("KINDS", lambda item: ",".join(item["spec"].get("kinds") or ["<none>"])),
         ("QUEUES", lambda item: ",".join(item["spec"].get("queues") or ["<none>"])),
     ],
     "ClusterQueue": [("STRATEGY", field("spec", "queueingStrategy", default="BestEffortFIFO")), _MESSAGE],
@@ -200,9 +207,10 @@ _WIDE_COLUMNS: dict[str, list[Column]] = {
 }
 
 
-def columns_for(kind: str, *, wide: bool, with_namespace: bool) -> list[Column]:
+def columns_for(resource: Resource, *, wide: bool, with_namespace: bool) -> list[Column]:
+    kind = resource.kind
     columns: list[Column] = [("NAMESPACE", field("metadata", "namespace"))] if with_namespace else []
-    columns += [("NAME", field("metadata", "name")), *_COLUMNS.get(kind, [])]
+    columns += [("NAME", field("metadata", "name")), *_COLUMNS.get(kind, _ANY_JOB if resource.is_job else [])]
     if kind not in ("Cluster", "Cohort", "PlacementDecision"):
         columns.append(("AGE", lambda item: age(item["metadata"].get("creationTimestamp"))))
     return columns + _WIDE_COLUMNS.get(kind, []) * wide

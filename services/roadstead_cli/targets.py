@@ -1,11 +1,12 @@
 """What a command is aimed at: the server, and objects named as kubectl names them."""
 
+import re
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from roadstead.api.resources import JOBS, Resource, find_resource
+from roadstead.api.resources import WORKLOADS, Resource, find_resource
 from roadstead.client import Client, Query, default_data_dir
-from roadstead.errors import RoadsteadError
+from roadstead.errors import NotFoundError, RoadsteadError
 
 
 def connect(args: Namespace) -> Client:
@@ -19,10 +20,30 @@ class Target:
     namespace: str
     """Empty for all."""
     selector: str = ""
+    kind: str = ""
+    """Of workloads, only those whose job is of this kind."""
 
     @property
     def query(self) -> Query:
-        return {"namespace": self.namespace, "name": self.names, "labelSelector": self.selector}
+        return {
+            "namespace": self.namespace,
+            "name": self.names,
+            "labelSelector": self.selector,
+            "kind": self.kind,
+        }
+
+    def as_workloads(self) -> "Target":
+        return replace(self, resource=WORKLOADS, kind=self.resource.plural) if self.resource.is_job else self
+
+
+def resource_named(name: str) -> Resource:
+    """Only the server knows the kinds that were added by configuration, so any other name is left to it."""
+    try:
+        return find_resource(name)
+    except NotFoundError:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9.-]*", name):
+            raise
+        return Resource(name, name.lower(), "", True)
 
 
 def read_targets(args: Namespace, *, needs_choice: bool = False) -> list[Target]:
@@ -34,11 +55,11 @@ def read_targets(args: Namespace, *, needs_choice: bool = False) -> list[Target]
     if all("/" in word for word in words):
         for word in words:
             kind, _, name = word.partition("/")
-            names.setdefault(find_resource(kind), []).append(name)
+            names.setdefault(resource_named(kind), []).append(name)
     elif any("/" in word for word in words):
         raise RoadsteadError("give either TYPE and names, or TYPE/NAME for each")
     else:
-        names = {find_resource(kind): words[1:] for kind in words[0].split(",")}
+        names = {resource_named(kind): words[1:] for kind in words[0].split(",")}
     named = any(names.values())
     if named and (args.all_namespaces or args.all):
         raise RoadsteadError("a name cannot be used with --all or --all-namespaces")
@@ -48,11 +69,13 @@ def read_targets(args: Namespace, *, needs_choice: bool = False) -> list[Target]
     return [Target(resource, chosen, namespace, args.selector) for resource, chosen in names.items()]
 
 
-def read_jobs(args: Namespace) -> list[tuple[str, str]]:
-    """The namespace and name of each job. A bare name is a job's."""
+def read_jobs(args: Namespace) -> list[tuple[str, Query]]:
+    """The name of each job, and the query that finds its workload. A bare name is a job's, of any kind."""
     if len(args.targets) == 1 and "/" not in args.targets[0]:
-        args.targets = [JOBS.plural, *args.targets]
-    targets = read_targets(args)
-    if not all(target.resource.kind in (JOBS.kind, "Workload") and all(target.names) for target in targets):
+        args.targets = [WORKLOADS.plural, *args.targets]
+    targets = [target.as_workloads() for target in read_targets(args)]
+    if not all(target.resource is WORKLOADS and all(target.names) for target in targets):
         raise RoadsteadError("name a job or a workload, as in job/NAME")
-    return [(target.namespace, name) for target in targets for name in target.names]
+    return [
+        (name, {"namespace": each.namespace, "kind": each.kind}) for each in targets for name in each.names
+    ]

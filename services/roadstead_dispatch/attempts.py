@@ -2,16 +2,18 @@
 
 from msgspec.structs import replace
 
-from roadstead.protocol.records import Attempt, Ending, Eviction, Report, Reservation
+from roadstead.api.settings import RequeuingStrategy
+from roadstead.protocol.records import PODS_READY_TIMEOUT, Attempt, Ending, Eviction, Report, Reservation
 
 _ATTEMPTS_REMEMBERED = 10
 _LONGEST_MESSAGE = 2000
 
 
 def begin(held: Reservation, last: Attempt | None, cluster: str, now: float) -> Attempt:
-    run_seconds = 0.0
+    run_seconds, timeouts = 0.0, 0
     if last is not None and last.ending is not None and last.activation == held.activation:
         run_seconds = last.earlier_run_seconds + (last.ending.at - last.granted_at if last.cluster else 0)
+        timeouts = last.timeouts
     return Attempt(
         held.uid,
         held.workload,
@@ -23,6 +25,7 @@ def begin(held: Reservation, last: Attempt | None, cluster: str, now: float) -> 
         now if cluster else 0.0,
         earlier=last.history[-_ATTEMPTS_REMEMBERED:] if last else (),
         earlier_run_seconds=run_seconds,
+        timeouts=timeouts,
         traceparent=held.traceparent,
     )
 
@@ -31,10 +34,26 @@ def end_evicted(attempt: Attempt, eviction: Eviction, now: float) -> Attempt:
     return replace(attempt, ending=Ending("stopped", now, eviction.reason, eviction.message, eviction))
 
 
-def end_reported(attempt: Attempt, report: Report, eviction: Eviction | None, now: float) -> Attempt:
+def end_reported(
+    attempt: Attempt, report: Report, eviction: Eviction | None, requeuing: RequeuingStrategy, now: float
+) -> Attempt:
     """A result beats an eviction."""
     assert report.outcome is not None
     if eviction is not None and report.outcome in ("stopped", "rejected"):
         return end_evicted(attempt, eviction, now)
     ending = Ending(report.outcome, now, report.reason[:100], report.message[:_LONGEST_MESSAGE])
+    if (report.outcome, report.reason) == ("stopped", PODS_READY_TIMEOUT):
+        attempt = replace(attempt, timeouts=attempt.timeouts + 1)
+        ending = _backed_off(ending, attempt.timeouts, requeuing)
     return replace(attempt, ending=ending, needed={})
+
+
+def _backed_off(ending: Ending, timeouts: int, requeuing: RequeuingStrategy) -> Ending:
+    if (limit := requeuing.backoff_limit_count) is not None and timeouts > limit:
+        message = f"{ending.message} It had been queued again {limit} times, and was deactivated."
+        eviction = Eviction(
+            "Deactivated", message, ending.at, cause="RequeuingLimitExceeded", deactivates=True
+        )
+        return replace(ending, message=message, eviction=eviction)
+    delay = min(requeuing.backoff_base_seconds * 2 ** min(timeouts - 1, 32), requeuing.backoff_max_seconds)
+    return replace(ending, requeue_at=ending.at + delay, loses_place=requeuing.timestamp == "Eviction")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from roadstead.api.settings import WaitForPodsReady
 from roadstead.errors import RoadsteadError
 from roadstead.protocol.machine import Agenda, Effect, Machine, Write
 from roadstead.protocol.messages import ClusterView, Heartbeat, Question, RoundView
@@ -26,7 +27,6 @@ from roadstead.protocol.views import LedgerView, ObjectView, WorkloadView
 from roadstead_dispatch import attempts
 from roadstead_dispatch.manifests import Manifests
 from roadstead_dispatch.placing import Placer
-from roadstead_dispatch.rounds import posting
 
 
 class DispatchMachine(Machine):
@@ -143,7 +143,10 @@ class DispatchMachine(Machine):
             del self._reports[key]
             self._grants.pop(uid, None)
             self._manifests.forget(uid)
-            self._write_attempt(attempts.end_reported(attempt, report, eviction, now))
+            settings = self._objects.catalog.settings.wait_for_pods_ready or WaitForPodsReady()
+            self._write_attempt(
+                attempts.end_reported(attempt, report, eviction, settings.requeuing_strategy, now)
+            )
         elif eviction is not None:
             if self._grants.get(uid) != "revoked":
                 self._write_grant(attempt, Grant("revoked", traceparent=attempt.traceparent), None)
@@ -160,7 +163,7 @@ class DispatchMachine(Machine):
             self._effects += self._manifests.fetch(workload)
             return
         placements = tuple(pod_set.placement for pod_set in held.admission.pod_sets)
-        job = posting(workload, held)
+        job = self._placer.posting(workload, held)
         grant = Grant("granted", job, workload.labels, placements, *cargo, traceparent=attempt.traceparent)
         self._write_grant(attempt, grant, 0)  # Only where there is none, so it can never undo a revocation.
 

@@ -27,7 +27,7 @@ class Manifests:
     def offer(self, workload: Workload, *, likely_needed: bool) -> None:
         uid = workload.uid
         wanted = uid in self._fetching or (likely_needed and self._bytes < MAX_CACHED_BYTES)
-        if wanted and not workload.deleted and uid not in self._cached:
+        if wanted and not (workload.deleted or workload.lacking) and uid not in self._cached:
             self._cached[uid] = Cargo(workload.manifest.copy(), workload.config_maps.copy())
             self._bytes += sum(map(len, self._cached[uid]))
 

@@ -9,7 +9,7 @@ from roadstead.api.catalog import Catalog
 from roadstead.fleet.fleet_map import FleetMap
 from roadstead.jobs.pods import PodSet
 from roadstead.protocol.messages import RoundView
-from roadstead.protocol.records import Attempt, Posting, Reservation, Workload
+from roadstead.protocol.records import PODS_READY_TIMEOUT, Attempt, Posting, Reservation, Workload
 from roadstead_dispatch.widening import Widening, cost_on, widen
 
 _LONGEST_BACKOFF_SECONDS = 60.0
@@ -70,6 +70,8 @@ class Nominator:
                 )
                 nomination.review_at = min(nomination.review_at, until)
         strategy = self.map.strategy(job.cluster_queue)
+        if last is not None and last.timeouts and strategy.dispatcher != "External":
+            _prefer_others(nomination, last, held.admission.at, job.readiness.timeout, self.now)
         if strategy.dispatcher == "External":
             _follow_outsider(nomination, workload, held)
         elif strategy.dispatcher != "AllAtOnce":
@@ -108,12 +110,32 @@ def _follow_outsider(nomination: Nomination, workload: Workload, held: Reservati
         nomination.obstacle = "waiting for the external dispatcher to set status.nominatedClusterNames"
 
 
+def _prefer_others(nomination: Nomination, last: Attempt, since: float, timeout: float, now: float) -> None:
+    """The job waits for another cluster as long as its failures have cost it, twice that for each repeat."""
+    failures = [past.cluster for past in last.history if past.ending.reason == PODS_READY_TIMEOUT]
+    ends = {
+        name: since + timeout * 2 ** (failures.count(name) - 1)
+        for name in nomination.clusters
+        if name in failures
+    }
+    avoided = [name for name in dict.fromkeys(reversed(failures)) if now < ends.get(name, 0)]
+    if len(avoided) == len(nomination.clusters):
+        avoided = avoided[:-1]  # The one that failed it longest ago.
+    nomination.keep(
+        [name for name in nomination.clusters if name not in avoided],
+        dict.fromkeys(
+            avoided, "the job's pods did not become ready there, so other clusters are tried first"
+        ),
+    )
+    nomination.review_at = min([nomination.review_at, *(ends[name] for name in avoided)])
+
+
 def _setbacks(last: Attempt) -> dict[str, tuple[float, str]]:
     """Until when each cluster that rejected or evicted the job is left out. A rejection doubles the wait."""
     backoffs: dict[str, float] = {}
     setbacks = {}
     for past in last.history:
-        if past.cluster and past.ending.eviction is None:
+        if past.cluster and past.ending.eviction is None and past.ending.reason != PODS_READY_TIMEOUT:
             earlier = backoffs.get(past.cluster, 0.0) if past.ending.outcome == "rejected" else 0.0
             backoffs[past.cluster] = min(_LONGEST_BACKOFF_SECONDS, max(1.0, 2 * earlier))
             setbacks[past.cluster] = (past.ending.at + backoffs[past.cluster], past.ending.message)

@@ -67,7 +67,7 @@ class Placer:
         self, workload: Workload, held: Reservation, last: Attempt | None, now: float
     ) -> str | Eviction | None:
         """The cluster that has won the job, or why it must give its quota back, or None for neither yet."""
-        uid, job = held.uid, posting(workload, held)
+        uid, job = held.uid, self.posting(workload, held)
         progress = self._unplaced.setdefault(uid, Widening())
         nomination = self._nominate(workload, job, held, last, now)
         progress.homeless_since = min(progress.homeless_since, now) if nomination.homeless else math.inf
@@ -90,6 +90,9 @@ class Placer:
         if nomination.clusters or uid in self.rounds.open:
             self.rounds.offer(job, nomination.clusters, nomination.tell_if_full)
         return None
+
+    def posting(self, workload: Workload, held: Reservation) -> Posting:
+        return posting(workload, held, self._map.readiness)
 
     def drop(self, uid: str) -> None:
         self._unplaced.pop(uid, None)
@@ -114,11 +117,13 @@ class Placer:
     ) -> RoundView | None:
         """For a job that is not on offer, only a detailed answer is given: the clusters that could run it."""
         if held is not None and held.uid in self._unplaced:
-            return self._nominate(workload, posting(workload, held), held, last, now).view(detailed=detailed)
+            return self._nominate(workload, self.posting(workload, held), held, last, now).view(
+                detailed=detailed
+            )
         local = self._objects.catalog.local_queue(workload.namespace, workload.queue)
         if not detailed or local is None:
             return None
         queue, pod_sets = local.cluster_queue, workload.pod_sets
         if held is not None:
-            queue, pod_sets = held.admission.queue, posting(workload, held).pod_sets
+            queue, pod_sets = held.admission.queue, self.posting(workload, held).pod_sets
         return Nominator(self._map, now).eligible(workload, queue, pod_sets).view(detailed=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from roadstead.admission.plan import bind
+from roadstead.api.settings import Readiness
 from roadstead.protocol.messages import Offer
 from roadstead.protocol.records import Posting, Reservation, Workload
 from roadstead.protocol.streams import CLAIMS
@@ -69,7 +70,7 @@ class Rounds:
                 cluster.news[each.job.key] = each.offer_to(cluster.name)
 
 
-def posting(workload: Workload, held: Reservation) -> Posting:
+def posting(workload: Workload, held: Reservation, readiness: Readiness) -> Posting:
     return Posting(
         workload.uid,
         held.attempt,
@@ -79,8 +80,11 @@ def posting(workload: Workload, held: Reservation) -> Posting:
         workload.queue,
         held.admission.queue,
         workload.created,
-        bind(workload.pod_sets, held.admission.pod_sets),
+        bind(workload.pod_sets, held.admission.pod_sets, may_shrink=True),
         held.priority,
         workload.needs,
         workload.traceparent,
+        workload.sketch,
+        workload.traits,
+        readiness,
     )

@@ -7,8 +7,9 @@ import msgspec
 
 from roadstead.admission.explain import Wait
 from roadstead.api.documents import Manifest
+from roadstead.jobs.rules import NOT_PREEMPTIBLE
 from roadstead.protocol.messages import AGENT_PODS, AGENT_WAITS, DISPATCH_ROUNDS, QUOTA_JOBS, RoundView
-from roadstead.protocol.records import Attempt, PodView, run_key
+from roadstead.protocol.records import Attempt, PodView, Workload, run_key
 from roadstead_intake.reads import Reads
 from roadstead_intake.render import timestamp, wait_of
 from roadstead_intake.store import Store
@@ -45,8 +46,17 @@ async def give_account(standing: Standing, store: Store) -> Manifest:
         "clusters": dict(sorted(clusters.items())),
         "pods": pods,
         "attempts": _attempts(standing),
+        "preemption": _preemption(standing.workload),
     }
     return dict(msgspec.to_builtins(story))
+
+
+def _preemption(workload: Workload) -> str:
+    if NOT_PREEMPTIBLE in workload.traits:
+        return "It is never preempted, though draining or deactivating stops it."
+    if workload.kind == "SparkApplication":
+        return "It is a restart: the driver and executors are deleted, and all that they did is done again."
+    return "It is a restart: the pods are deleted, and the job runs again from the beginning."
 
 
 async def _winner(standing: Standing, placed: Attempt, offer: RoundView, reads: Reads) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -17,12 +18,13 @@ from roadstead.api.resources import CLUSTERS, find_resource
 from roadstead.api.selectors import parse_selector
 from roadstead.bus.connection import UnavailableError
 from roadstead.errors import InvalidError, NotFoundError
+from roadstead.jobs.environment import Environment
+from roadstead.jobs.reading import Item, read_items
 from roadstead.protocol.messages import DISPATCH_ROUNDS, QUOTA_JOBS, LogRequest
 from roadstead.protocol.records import Workload
 from roadstead_intake import edits, watching
 from roadstead_intake.account import give_account
 from roadstead_intake.logs import choose_attempt, log_lines
-from roadstead_intake.plan import Item, read_items
 from roadstead_intake.reads import Reads
 from roadstead_intake.store import Store
 from roadstead_intake.view import Selection, Standing, workload_name
@@ -61,7 +63,10 @@ def _namespace(request: web.Request) -> str:
 
 
 def _selection(request: web.Request) -> Selection:
-    resource = find_resource(request.match_info.get("resource") or request.query.get("resource", "workloads"))
+    added = request.app[STORE].view.job_resources
+    resource = find_resource(
+        request.match_info.get("resource") or request.query.get("resource", "workloads"), added()
+    )
     names = (
         (request.match_info["name"],)
         if "name" in request.match_info
@@ -73,6 +78,7 @@ def _selection(request: web.Request) -> Selection:
         _namespace(request) or (DEFAULT_NAMESPACE if names else ""),
         names,
         parse_selector(selector, "labelSelector") if selector else None,
+        find_resource(request.query["kind"], added()).kind if request.query.get("kind") else "",
     )
 
 
@@ -109,13 +115,13 @@ async def submit(request: web.Request) -> web.Response:
     body, namespace, dry_run = await request.read(), _namespace(request), _flag(request, "dryRun")
     key = request.headers.get("Idempotency-Key") or secrets.token_hex(16)
 
-    def read() -> list[Item]:
-        return read_items(read_documents(body), namespace, key)
+    async def read(environment: Environment) -> list[Item]:
+        parse = partial(read_items, read_documents(body), namespace, key, environment)
+        if not (items := parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)):
+            raise InvalidError("", "the request holds no manifests")
+        return items
 
-    items = read() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(read)
-    if not items:
-        raise InvalidError("", "the request holds no manifests")
-    changes = await request.app[STORE].submit(items, request.headers.get("traceparent", ""), dry_run=dry_run)
+    changes = await request.app[STORE].submit(read, request.headers.get("traceparent", ""), dry_run=dry_run)
     results = [
         {
             "kind": change.item.content.kind,

@@ -34,8 +34,12 @@ class Notes:
     def on_job(self, job: Submission, workload: Workload) -> list[str]:
         catalog, namespace = self._catalog, workload.namespace
         notes = self._unknown_clusters(job.routing.clusters)
-        if "kueue.x-k8s.io/job-min-parallelism" in job.metadata.annotations:
-            notes.append("partial admission is not supported, so it waits until all its pods fit")
+        notes += job.footprint.notes
+        if job.lacking:
+            notes.append(f"it waits for {job.lacking} more of its pods")
+        workers = self._view.clusters.workers.values()
+        if workers and not any(job.kind in worker.record.kinds for worker in workers):
+            notes.append(f"it waits, since no cluster serves the kind {job.kind}")
         if catalog.local_queue(namespace, workload.queue) is None:
             notes.append(
                 f"it waits, since LocalQueue {workload.queue} does not exist in namespace {namespace}"

@@ -1,8 +1,6 @@
 """Decides what a submission would store. Nothing is written unless every document passes."""
 
-import base64
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -10,26 +8,26 @@ import msgspec
 from msgspec.structs import replace
 
 from roadstead.api.catalog import Catalog
-from roadstead.api.documents import Document, DocumentError
-from roadstead.api.meta import PRIORITY_LABEL, encode_manifest
-from roadstead.api.objects import ConfigObject, read_object
+from roadstead.api.objects import ConfigObject
+from roadstead.api.resources import BY_KIND
 from roadstead.errors import ConflictError, InvalidError
 from roadstead.jobs import config_maps
 from roadstead.jobs.config_maps import ConfigMap
-from roadstead.jobs.submission import Submission, is_job, local_queue_of, read_job
+from roadstead.jobs.environment import Environment
+from roadstead.jobs.pod import PodGroup, joined
+from roadstead.jobs.reading import Item, blaming
+from roadstead.jobs.submission import Submission, local_queue_of, read_job, with_labels
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import ObjectRecord, Workload, workload_key
 from roadstead.protocol.streams import OBJECTS, WORKLOADS, object_subject, workload_subject
 from roadstead_intake.notes import Notes
 from roadstead_intake.view import FleetView
 
+_NAME_IN_USE = "conflict: a different job already exists under this name; delete it, or choose another name"
 _IMMUTABLE = {
     "LocalQueue": ("cluster_queue", "clusterQueue"),
     "AdmissionCheck": ("controller_name", "controllerName"),
 }
-
-
-Content = Submission | ConfigObject | ConfigMap
 
 
 class Origin(Protocol):
@@ -43,81 +41,12 @@ class Origin(Protocol):
     def traceparent(self) -> str: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Item:
-    index: int
-    title: str
-    content: Content
-    cargo: bytes = b""
-    """For a job, the ConfigMaps of the request that it refers to."""
-    carried: frozenset[str] = frozenset()
-
-
 @dataclass(slots=True)
 class Change:
     item: Item
     action: str
     write: Write | None = None
     notes: list[str] = field(default_factory=list)
-
-
-def read_items(documents: Iterable[Document], namespace: str, idempotency_key: str) -> list[Item]:
-    """Everything that can be checked without knowing what is stored."""
-    items = []
-    for index, document in enumerate(documents):
-        try:
-            content: Content
-            if is_job(document.manifest):
-                content = read_job(document.manifest, namespace, _name_suffix(idempotency_key, index))
-            elif document.manifest["kind"] == config_maps.KIND:
-                content = config_maps.read_config_map(document.manifest, namespace)
-            else:
-                content = read_object(document.manifest, namespace)
-                encode_manifest(content.manifest)
-        except InvalidError as error:
-            raise DocumentError(document.title, error, index) from None
-        items.append(Item(index, document.title, content))
-    return _load_config_maps(items)
-
-
-def _load_config_maps(items: list[Item]) -> list[Item]:
-    maps = {
-        (item.content.metadata.namespace, item.content.metadata.name): item
-        for item in items
-        if isinstance(item.content, ConfigMap)
-    }
-    if not maps:
-        return items
-    unused = dict(maps)
-    for position, item in enumerate(items):
-        if isinstance(job := item.content, Submission):
-            keys = [
-                (job.metadata.namespace, need.name)
-                for need in job.references
-                if need.kind == config_maps.KIND
-            ]
-            carried = [
-                found for key in keys if key in maps and isinstance(found := maps[key].content, ConfigMap)
-            ]
-            for key in keys:
-                unused.pop(key, None)
-            try:
-                cargo = config_maps.bundle(carried) if carried else b""
-            except InvalidError as error:
-                raise DocumentError(item.title, error, item.index) from None
-            items[position] = Item(
-                item.index, item.title, job, cargo, frozenset(each.metadata.name for each in carried)
-            )
-    for item in unused.values():
-        problem = "a ConfigMap travels with a job of the same request that refers to it, and none does"
-        raise DocumentError(item.title, InvalidError("kind", problem), item.index)
-    return items
-
-
-def _name_suffix(idempotency_key: str, index: int) -> str:
-    """Twice as long as in Kubernetes: a repeat must give the same name, so no other can be tried."""
-    digest = hashlib.sha256(f"{index}:{idempotency_key}".encode(errors="replace")).digest()
-    return base64.b32encode(digest)[:10].decode().lower()
 
 
 class Planner:
@@ -135,7 +64,7 @@ class Planner:
         )
         changes = []
         for item in items:
-            try:
+            with blaming(item.title, item.index):
                 if isinstance(item.content, Submission):
                     changes.append(self._job(item, item.content, catalog))
                 elif isinstance(item.content, ConfigMap):
@@ -144,8 +73,6 @@ class Planner:
                     changes.append(self._object(item, item.content))
                 else:
                     changes.append(Change(item, "superseded"))
-            except InvalidError as error:
-                raise DocumentError(item.title, error, item.index) from None
         return changes
 
     def _object(self, item: Item, new: ConfigObject) -> Change:
@@ -177,37 +104,66 @@ class Planner:
             raise ConflictError(
                 "metadata.name", "conflict: an earlier document gives this name to a different job"
             )
-        cargo_digest = hashlib.blake2b(item.cargo, digest_size=16).hexdigest() if item.cargo else ""
+        if stored is not None and stored.members:
+            return self._join(item, job, stored, catalog)
         if stored is not None and stored.digest != job.digest:
-            problem = (
-                "conflict: a different job already exists under this name; delete it, or choose another name"
-            )
-            raise ConflictError("metadata.name", problem)
-        same_priority = stored is not None and stored.labels.get(PRIORITY_LABEL) == metadata.labels.get(
-            PRIORITY_LABEL
-        )
+            raise ConflictError("metadata.name", _NAME_IN_USE)
+        record = self._workload(job, item.carried, catalog, stored)
+        same_priority = stored is not None and stored.priority_classes[0] == record.priority_classes[0]
         if (
             stored is not None
-            and stored.config_maps_digest != cargo_digest
-            and (item.cargo or not same_priority)
+            and stored.config_maps_digest != record.config_maps_digest
+            and (item.carried or not same_priority)
         ):
             raise ConflictError(
                 "metadata.name", "conflict: the job of this name was submitted with other ConfigMaps"
             )
         if earlier is not job or same_priority:
             return Change(item, "unchanged")
+        return self._change(item, job, record, "configured" if stored else "created")
+
+    def _join(self, item: Item, job: Submission, stored: Workload, catalog: Catalog) -> Change:
+        """Members of a pod group that is there already."""
+        if _members(job).items() <= stored.members.items():
+            return Change(item, "unchanged")
+        if not stored.lacking:
+            problem = f"conflict: pod group {stored.name} has all its members, and this is not one of them"
+            raise ConflictError("metadata.name", problem)
+        group = joined(
+            with_labels(stored.manifest, stored.labels), with_labels(job.manifest, job.metadata.labels)
+        )
+        job = read_job(group, environment=Environment.of(catalog))
+        earlier = (
+            config_maps.read_config_map(each, "") for each in msgspec.json.decode(stored.config_maps) or ()
+        )
+        carried = tuple({each.metadata.name: each for each in (*earlier, *item.carried)}.values())
         record = replace(
-            stored or self._new_workload(job, item.carried, catalog),
-            labels=metadata.labels,
+            self._workload(job, carried, catalog, None),
+            uid=stored.uid,
+            created=stored.created,
+            active=stored.active,
+            activation=stored.activation,
+        )
+        return self._change(item, job, record, "configured")
+
+    def _change(self, item: Item, job: Submission, record: Workload, action: str) -> Change:
+        write = Write(WORKLOADS, workload_subject(record.key), record, self._view.workloads.seq(record.key))
+        return Change(item, action, write, self._notes.on_job(job, record))
+
+    def _workload(
+        self, job: Submission, carried: tuple[ConfigMap, ...], catalog: Catalog, stored: Workload | None
+    ) -> Workload:
+        cargo = config_maps.bundle(carried) if carried else b""
+        return replace(
+            stored or self._new_workload(job, {each.metadata.name for each in carried}, catalog),
+            labels=job.metadata.labels,
             config_seq=self._view.objects.seq,
             manifest=msgspec.Raw(job.manifest),
-            config_maps=msgspec.Raw(item.cargo or b"null"),
-            config_maps_digest=cargo_digest,
+            config_maps=msgspec.Raw(cargo or b"null"),
+            config_maps_digest=_digest(cargo) if cargo else "",
         )
-        write = Write(WORKLOADS, workload_subject(key), record, self._view.workloads.seq(key))
-        return Change(item, "configured" if stored else "created", write, self._notes.on_job(job, record))
 
-    def _new_workload(self, job: Submission, carried: frozenset[str], catalog: Catalog) -> Workload:
+    def _new_workload(self, job: Submission, carried: set[str], catalog: Catalog) -> Workload:
         return Workload(
             self._origin.uid(),
             job.kind,
@@ -218,13 +174,27 @@ class Planner:
             job.pod_sets,
             job.digest,
             job.metadata.labels,
-            job.pod_priority_class,
+            job.footprint.priority_class,
             job.max_run_seconds,
             routing=job.routing,
             needs=tuple(
                 need
-                for need, required in job.references.items()
+                for need, required in job.footprint.references.items()
                 if required and not (need.kind == config_maps.KIND and need.name in carried)
             ),
+            sketch=job.footprint.sketch,
+            traits=job.traits,
+            api_version="" if job.kind in BY_KIND else job.adapter.resource.api_version,
+            members=_members(job),
+            lacking=job.lacking,
             traceparent=self._origin.traceparent(),
         )
+
+
+def _members(job: Submission) -> dict[str, str]:
+    pods = job.adapter.members(msgspec.json.decode(job.manifest)) if isinstance(job.adapter, PodGroup) else ()
+    return {pod["metadata"]["name"]: _digest(msgspec.json.encode(pod)) for pod in pods}
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=16).hexdigest()

@@ -75,8 +75,12 @@ class Reads:
         fetched = await asyncio.gather(
             *(self._store.bus.fetch(streams.WORKLOADS, subject) for subject in subjects)
         )
+        kinds = self._view.environment.kinds
         records = (record for _, record in fetched if isinstance(record, Workload) and not record.deleted)
-        return [render_job(self._view.standing(record), record.manifest) for record in records]
+        return [
+            render_job(self._view.standing(record), record.manifest, kinds.get(record.kind))
+            for record in records
+        ]
 
     async def objects(self, selection: Selection, *, missing_ok: bool = False) -> list[Manifest]:
         """Any resource but workloads and jobs."""

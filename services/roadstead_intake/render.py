@@ -12,11 +12,11 @@ from roadstead.api.catalog import Catalog
 from roadstead.api.documents import Manifest
 from roadstead.api.quantity import format_amount
 from roadstead.api.resources import BY_KIND
-from roadstead.jobs import JOB_KINDS
+from roadstead.jobs.kind import JobKind, conditions_in
 from roadstead.jobs.pods import PodSet, place_pod
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.messages import RoundView
-from roadstead.protocol.records import Eviction, Workload, is_active
+from roadstead.protocol.records import Eviction, Report, Workload, is_active, requeue_time
 from roadstead_intake.view import Standing, workload_labels, workload_name
 
 ATTEMPT_ANNOTATION = "roadstead.dev/attempt"
@@ -52,24 +52,32 @@ def workload_conditions(
         conditions.append(
             condition("Admitted", True, "Admitted", f"Granted to {placed.cluster}", placed.granted_at)
         )
-        ready_at = standing.report.ready_at if standing.report else 0.0
-        reason, message = (
-            ("Started", "All pods are ready") if ready_at else ("WaitForStart", "Not all pods are ready")
-        )
-        conditions.append(
-            condition("PodsReady", bool(ready_at), reason, message, ready_at or placed.granted_at)
-        )
+        conditions.append(_pods_ready(standing.report or Report("starting", placed.granted_at)))
     elif admission is not None:
         message = offer.message if offer else "waiting for a cluster"
         conditions.append(condition("Admitted", False, "UnsatisfiedAdmissionChecks", message, admission.at))
     conditions += _eviction_conditions(standing)
     if placed is not None and (result := placed.result) is not None:
-        message = result.message or f"Job {result.outcome} on {placed.cluster}"
+        message = result.message or f"{workload.kind} {result.outcome} on {placed.cluster}"
         conditions.append(condition("Finished", True, result.outcome.title(), message, result.at))
     return conditions
 
 
+def _pods_ready(report: Report) -> Manifest:
+    if report.ready_at and not report.unready_since:
+        return condition("PodsReady", True, "Started", "All pods are ready", report.ready_at)
+    reason, message = "WaitForRecovery" if report.ready_at else "WaitForStart", "Not all pods are ready"
+    if report.outcome is None and report.reason:
+        reason, message = report.reason, report.message
+    return condition("PodsReady", False, reason, message, report.unready_since or report.at)
+
+
 def wait_of(standing: Standing, from_quota: Wait | None) -> Wait:
+    if lacking := standing.workload.lacking:
+        total = lacking + len(standing.workload.members)
+        return Wait(
+            "Waiting", "PendingEvaluation", f"it waits for {lacking} more of its {total} pods to be submitted"
+        )
     if not is_active(standing.workload, standing.last):
         return Wait("Stopped", "Deactivated", "it is deactivated; `roadstead activate` queues it again")
     return from_quota or Wait("Waiting", "PendingEvaluation", "the quota service has not placed it yet")
@@ -131,7 +139,14 @@ def render_workload(
         status["schedulingStats"] = {
             "evictions": [{"reason": why, "count": n} for why, n in evictions.items()]
         }
-    owner = {"apiVersion": BY_KIND[workload.kind].api_version, "kind": workload.kind, "name": workload.name}
+    if (last := standing.last) is not None and last.timeouts and last.activation == workload.activation:
+        until = requeue_time(workload, last)
+        status["requeueState"] = {"count": last.timeouts} | ({"requeueAt": timestamp(until)} if until else {})
+    owner = {
+        "apiVersion": workload.api_version or BY_KIND[workload.kind].api_version,
+        "kind": workload.kind,
+        "name": workload.name,
+    }
     metadata = {
         "name": workload_name(workload),
         "namespace": workload.namespace,
@@ -170,11 +185,13 @@ def quantities(amounts: dict[str, int]) -> dict[str, str]:
 def _pod_set(pod_set: PodSet) -> Manifest:
     """The template is what admission saw: one container that requests what the whole pod does."""
     pod = {"containers": [{"name": "pod", "resources": {"requests": quantities(pod_set.requests)}}]}
-    return {
-        "name": pod_set.name,
-        "count": pod_set.count,
-        "template": {"spec": place_pod(pod, pod_set.placement)},
-    }
+    shown: Manifest = {"name": pod_set.name, "count": pod_set.count}
+    if pod_set.min_count:
+        shown["minCount"] = pod_set.min_count
+    if (request := pod_set.topology) is not None:
+        shown["topologyRequest"] = {request.mode: request.level or True}
+        shown["topologyRequest"] |= {"podSetGroupName": request.group} if request.group else {}
+    return shown | {"template": {"spec": place_pod(pod, pod_set.placement)}}
 
 
 def _admission(admission: Admission) -> Manifest:
@@ -211,21 +228,18 @@ def job_status(standing: Standing) -> Manifest:
         }
     status: Manifest = {"startTime": timestamp(placed.granted_at)}
     status |= standing.report.status if standing.report else {}
-    conditions = [
-        each for each in status.get("conditions", ()) if each.get("type") not in ("Complete", "Failed")
-    ]
+    own = conditions_in(status)
+    conditions = [each for each in own if each["type"] not in ("Complete", "Failed")]
     if (result := placed.result) is not None:
         kind = "Complete" if result.outcome == "succeeded" else "Failed"
-        told = next((each for each in status.get("conditions", ()) if each.get("type") == kind), None)
+        told = next((each for each in own if (each["type"], each["status"]) == (kind, "True")), None)
         conditions.append(told or condition(kind, True, result.reason or kind, result.message, result.at))
         if kind == "Complete":
             status.setdefault("completionTime", timestamp(result.at))
     return status | {"conditions": conditions}
 
 
-def render_job(standing: Standing, stored: msgspec.Raw) -> Manifest:
-    workload, placed = standing.workload, standing.placed
-    kind, job = JOB_KINDS[workload.kind], with_labels(stored, workload.labels)
+def render_job(standing: Standing, stored: msgspec.Raw, kind: JobKind | None) -> Manifest:
+    workload, job = standing.workload, with_labels(stored, standing.workload.labels)
     job["metadata"] |= {"uid": workload.uid, "creationTimestamp": timestamp(workload.created)}
-    job["spec"] |= kind.suspension(placed is None)
-    return job | {"status": job_status(standing)}
+    return (kind.suspended(job, standing.placed is None) if kind else job) | {"status": job_status(standing)}

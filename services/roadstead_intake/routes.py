@@ -14,10 +14,10 @@ from roadstead_intake import edits, handlers
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-_SELECTION = ("namespace", "name", "labelSelector")
+_SELECTION = ("namespace", "name", "labelSelector", "kind")
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _PARAMETERS: dict[str, Manifest] = {
-    "resource": {"type": "string", "enum": [resource.plural for resource in RESOURCES]},
+    "resource": {"type": "string", "examples": [resource.plural for resource in RESOURCES]},
     **dict.fromkeys(("dryRun", "watch", "all", "ignoreNotFound", "follow"), _FLAG),
     **{name: {"type": "integer", "minimum": 0} for name in ("attempt", "tail")},
 }
@@ -87,19 +87,21 @@ ROUTES = (
     Route("POST", "/v1/submit", handlers.submit, ("namespace", "dryRun"), dict),
     Route("GET", "/v1/services", handlers.services),
     Route("GET", "/v1/wait", handlers.wait, ("resource", *_SELECTION, "for", "timeout")),
-    Route("PATCH", "/v1/workloads/{name}", handlers.patch_workload, ("namespace",), edits.WorkloadPatch),
+    Route(
+        "PATCH", "/v1/workloads/{name}", handlers.patch_workload, ("namespace", "kind"), edits.WorkloadPatch
+    ),
     Route(
         "PUT", "/v1/workloads/{name}/checks/{check}", handlers.set_check, ("namespace",), edits.CheckUpdate
     ),
     Route("GET", "/v1/{resource}", handlers.list_objects, (*_SELECTION, "watch")),
     Route("DELETE", "/v1/{resource}", handlers.delete_objects, (*_SELECTION, "all", "ignoreNotFound")),
-    Route("GET", "/v1/{resource}/{name}", handlers.get_object, ("namespace",)),
+    Route("GET", "/v1/{resource}/{name}", handlers.get_object, ("namespace", "kind")),
     Route("DELETE", "/v1/{resource}/{name}", handlers.delete_objects, ("namespace", "ignoreNotFound")),
     Route("GET", "/v1/{resource}/{name}/explanation", handlers.explain, ("namespace",)),
     Route(
         "GET",
         "/v1/{resource}/{name}/logs",
         handlers.logs,
-        ("namespace", "attempt", "pod", "container", "tail", "follow"),
+        ("namespace", "kind", "attempt", "pod", "container", "tail", "follow"),
     ),
 )

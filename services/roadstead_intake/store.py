@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -13,6 +13,8 @@ from roadstead.api.objects import ConfigObject
 from roadstead.bus.connection import Bus, UnavailableError, persist
 from roadstead.bus.reader import Reader
 from roadstead.bus.writer import Writer
+from roadstead.jobs.environment import Environment
+from roadstead.jobs.reading import Item
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import Record, Remains, Report, Workload
 from roadstead.protocol.streams import (
@@ -28,7 +30,7 @@ from roadstead.protocol.streams import (
     workload_subject,
 )
 from roadstead.telemetry import Tracer
-from roadstead_intake.plan import Change, Item, Planner
+from roadstead_intake.plan import Change, Planner
 from roadstead_intake.view import FleetView, Selection, Standing
 
 _SYNC_SECONDS = 10
@@ -108,12 +110,15 @@ class Store:
         except TimeoutError:
             raise UnavailableError("intake has fallen behind the bus") from None
 
-    async def submit(self, items: list[Item], traceparent: str, *, dry_run: bool) -> list[Change]:
+    async def submit(
+        self, read: Callable[[Environment], Awaitable[list[Item]]], traceparent: str, *, dry_run: bool
+    ) -> list[Change]:
         """Configuration is stored first, so that the jobs are decided under it."""
         origin = _Origin(self._tracer, traceparent)
         done: dict[int, Change] = {}
+        await self.sync(OBJECTS, WORKLOADS)
+        items = await read(self.view.environment)
         for _ in range(_TRIES):
-            await self.sync(OBJECTS, WORKLOADS)
             changes = Planner(self.view, origin).plan([item for item in items if item.index not in done])
             if dry_run:
                 return changes
@@ -130,6 +135,7 @@ class Store:
             }
             if len(done) == len(items):
                 return [done[item.index] for item in items]
+            await self.sync(OBJECTS, WORKLOADS)
         raise UnavailableError(_CONTENDED)
 
     async def delete_workloads(self, selection: Selection, *, missing_ok: bool) -> list[Workload]:

@@ -7,14 +7,15 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from roadstead.admission.job import Admission
+from roadstead.api import pod_objects
 from roadstead.api.catalog import Catalog
 from roadstead.api.meta import Metadata
 from roadstead.api.objects import ConfigObject
-from roadstead.api.resources import WORKLOADS, Resource
+from roadstead.api.resources import JOB_RESOURCES, WORKLOADS, Resource
 from roadstead.api.selectors import LabelSelector
-from roadstead.errors import NotFoundError, quoted
+from roadstead.errors import ConflictError, NotFoundError, quoted
 from roadstead.fleet.clusters import ClusterIndex
-from roadstead.jobs import JOB_KINDS
+from roadstead.jobs.environment import Environment
 from roadstead.protocol.records import (
     Attempt,
     LedgerEntry,
@@ -40,10 +41,12 @@ class Selection:
     """Empty for all."""
     names: tuple[str, ...] = ()
     selector: LabelSelector | None = None
+    kind: str = ""
+    """Of workloads, only those whose job is of this kind."""
 
     @property
     def is_of_jobs(self) -> bool:
-        return self.resource is WORKLOADS or self.resource.kind in JOB_KINDS
+        return self.resource is WORKLOADS or self.resource.is_job
 
     def admits(self, namespace: str, labels: dict[str, str]) -> bool:
         in_namespace = not self.resource.namespaced or self.namespace in ("", namespace)
@@ -52,6 +55,7 @@ class Selection:
     def admits_workload(self, workload: Workload) -> bool:
         return (
             self.resource.kind in (WORKLOADS.kind, workload.kind)
+            and self.kind in ("", workload.kind)
             and (not self.names or workload.name in self.names or workload_name(workload) in self.names)
             and self.admits(workload.namespace, workload_labels(workload) if self.selector else {})
         )
@@ -88,7 +92,8 @@ class Standing:
 
     @property
     def admission(self) -> Admission | None:
-        return self.placed.admission if self.placed else self.held.admission if self.held else None
+        """What is held may have shrunk since the grant."""
+        return self.held.admission if self.held else self.placed.admission if self.placed else None
 
     @property
     def next_attempt(self) -> int:
@@ -113,6 +118,8 @@ class FleetView:
         """By subject, deleted ones too."""
         self.workloads = WorkloadView()
         self.clusters = ClusterIndex()
+        self._environment: Environment | None = None
+        self._added_kinds: dict[str, Resource] = {}
         self._ledger = LedgerView()
         self._attempts: dict[str, Attempt] = {}
         self._reports: dict[str, dict[tuple[str, str], Report]] = {}
@@ -120,6 +127,15 @@ class FleetView:
     @property
     def catalog(self) -> Catalog:
         return self.objects.catalog
+
+    @property
+    def environment(self) -> Environment:
+        self._environment = self._environment or Environment.of(self.catalog)
+        return self._environment
+
+    def job_resources(self) -> list[Resource]:
+        """A kind whose JobKind was deleted stays, since jobs of it may."""
+        return [*JOB_RESOURCES, *self._added_kinds.values()]
 
     def apply(self, subject: str, seq: int, record: Record) -> Iterable[str]:
         """Returns the UIDs of the workloads that changed."""
@@ -142,6 +158,13 @@ class FleetView:
         if isinstance(record, ObjectRecord):
             self.stored_objects[subject] = (record, seq)
             self.objects.apply(seq, record)
+            if (kind := record.manifest.get("kind")) in pod_objects.KINDS:
+                self._environment = None
+            if kind == "JobKind":
+                spec = record.manifest["spec"]
+                self._added_kinds[spec["kind"]] = Resource(
+                    spec["kind"], spec["plural"], spec["apiVersion"], True
+                )
         else:
             self.clusters.apply(subject, record)
         return ()
@@ -176,7 +199,8 @@ class FleetView:
 
     def _named(self, selection: Selection, name: str) -> Workload | None:
         """A workload answers to its own name, and to its job's."""
-        for kind in JOB_KINDS:
+        found = {}
+        for kind in (resource.kind for resource in self.job_resources()):
             for job_name in (name, name.removeprefix(f"{kind.lower()}-")[:-6]):
                 workload = self.workloads.named(workload_key(selection.namespace, kind, job_name))
                 if (
@@ -184,5 +208,7 @@ class FleetView:
                     and name in (workload.name, workload_name(workload))
                     and selection.admits_workload(workload)
                 ):
-                    return workload
-        return None
+                    found[f"{kind.lower()}/{workload.name}"] = workload
+        if len(found) > 1:
+            raise ConflictError("", f"{quoted(name)} could be {' or '.join(found)}; say which")
+        return next(iter(found.values()), None)

@@ -26,6 +26,8 @@ _JOB_CONDITIONS = (
     "preempted",
     "finished",
     "complete",
+    "completed",
+    "succeeded",
     "failed",
     "suspended",
 )

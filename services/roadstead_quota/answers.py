@@ -11,6 +11,7 @@ from roadstead.api.catalog import Problem
 from roadstead.api.documents import Manifest
 from roadstead.api.quantity import LARGEST, format_amount
 from roadstead.protocol.messages import Question
+from roadstead.protocol.records import requeue_time
 from roadstead_quota.machine import QuotaMachine, retry_time
 
 
@@ -24,6 +25,9 @@ def explain_jobs(machine: QuotaMachine, question: Question, now: float) -> dict[
             views[uid] = wait
         elif workload is not None and retry_time(workload) > now:
             message = f"an admission check asked for a retry in {math.ceil(retry_time(workload) - now)}s"
+            views[uid] = Wait("Waiting", "PendingEvaluation", message)
+        elif workload is not None and (until := requeue_time(workload, machine.attempts.get(uid))) > now:
+            message = f"its pods did not all become ready, so it is queued again in {math.ceil(until - now)}s"
             views[uid] = Wait("Waiting", "PendingEvaluation", message)
     return views
 

@@ -20,6 +20,7 @@ from roadstead.protocol.records import (
     Reservation,
     Workload,
     is_active,
+    requeue_time,
 )
 from roadstead.protocol.views import ObjectView, WorkloadView
 from roadstead_quota.ledger import LedgerWriter
@@ -87,24 +88,29 @@ class QuotaMachine(Machine):
             self._unmatched.pop(uid, None)
         may_wait = workload is not None and self._may_wait(workload, attempt, now)
         if job is not None and (held is not None or not may_wait):
-            self.engine.release(job, requeue_at=now if may_wait and job.shape else None)
+            keeps_place = workload and may_wait and job.shape and job.created == _queued_at(workload, attempt)
+            self.engine.release(job, requeue_at=now if keeps_place else None)
         if workload is not None and may_wait:
             if (job := self.engine.jobs.get(uid)) is None:
-                self.engine.submit(_job(workload), now)
+                self.engine.submit(_job(workload, _queued_at(workload, attempt)), now)
             elif job.priority_classes != workload.priority_classes:
                 self.engine.reprioritize(job, workload.priority_classes)
 
     def _may_wait(self, workload: Workload, attempt: Attempt | None, now: float) -> bool:
-        if (attempt is not None and attempt.result is not None) or not is_active(workload, attempt):
+        if (attempt and attempt.result) or workload.lacking or not is_active(workload, attempt):
             return False
-        if (retry_at := retry_time(workload)) > now:
+        if (retry_at := max(retry_time(workload), requeue_time(workload, attempt))) > now:
             self._agenda.add_at(retry_at, workload.uid)
         return retry_at <= now
 
     def _restore(self, held: Reservation, workload: Workload | None) -> Job:
         """Its quota is held whether or not its workload is known."""
         namespace, _, name = held.workload.split("/")
-        job = _job(workload) if workload else Job(held.uid, name, namespace, "", held.admission.at, b"")
+        job = (
+            _job(workload, workload.created)
+            if workload
+            else Job(held.uid, name, namespace, "", held.admission.at, b"")
+        )
         job.priority = held.priority
         self.engine.restore(job, held.admission, leaving=held.eviction is not None)
         return job
@@ -125,7 +131,7 @@ class QuotaMachine(Machine):
             return
         assert workload is not None
         if job.priority_classes != workload.priority_classes:
-            job.local_queue, job.created = workload.queue, workload.created
+            job.local_queue, job.created, job.traits = workload.queue, workload.created, workload.traits
             self.engine.reprioritize(job, workload.priority_classes)
         if current is not None:
             job.since = max(job.since, current.granted_at)
@@ -170,17 +176,23 @@ class QuotaMachine(Machine):
             self.ledger.put(replace(held, priority=job.priority))
 
 
-def _job(workload: Workload) -> Job:
+def _queued_at(workload: Workload, attempt: Attempt | None) -> float:
+    ending = attempt.ending if attempt else None
+    return ending.at if ending is not None and ending.loses_place else workload.created
+
+
+def _job(workload: Workload, queued_at: float) -> Job:
     return Job(
         workload.uid,
         workload.name,
         workload.namespace,
         workload.queue,
-        workload.created,
+        queued_at,
         shape_of(workload.pod_sets),
         workload.priority_classes,
         kind=workload.kind,
         routing=workload.routing,
+        traits=workload.traits,
     )
 
 

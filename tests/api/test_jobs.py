@@ -1,28 +1,14 @@
-"""Reading a Job: its footprint, its identity, and what is refused."""
+"""Reading a Job: its identity, and what is refused."""
 
 import pytest
-import yaml
 
 from roadstead.errors import InvalidError
 from roadstead.jobs.batch import BatchJob
 from roadstead.jobs.submission import read_job, with_labels
 from tests.support.bad_input import edited
-from tests.support.manifests import ROOT, job
+from tests.support.manifests import job
 
-CASES = yaml.safe_load((ROOT / "tests/cases/footprints.yaml").read_text())
 POD = "spec.template.spec"
-
-
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_footprints(case):
-    if "refused" in case["expect"]:
-        with pytest.raises(InvalidError, match=case["expect"]["refused"]):
-            read_job(case["manifest"])
-    else:
-        pod_sets = read_job(case["manifest"]).pod_sets
-        assert [{"name": s.name, "count": s.count, "requests": s.requests} for s in pod_sets] == case[
-            "expect"
-        ]["podSets"]
 
 
 def test_what_kubectl_get_prints_is_the_job_that_was_applied():
@@ -106,4 +92,4 @@ def test_refusals_name_the_field(path, value, said):
     ],
 )
 def test_a_job_near_its_end_needs_fewer_pods(spec, succeeded, needed):
-    assert BatchJob().progress(spec, {"succeeded": succeeded}).needed == needed
+    assert BatchJob().progress({"spec": spec, "status": {"succeeded": succeeded}}).needed == needed

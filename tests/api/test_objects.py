@@ -62,11 +62,12 @@ def test_kueues_configuration_in_both_versions():
         health={"healthProbeBindAddress": ":8081"}, integrations={"frameworks": ["batch/job"]}
     )
     assert "health" in read_object(stock).notes[0]
-    old = {
-        "apiVersion": "config.kueue.x-k8s.io/v1beta1",
-        "kind": "Configuration",
-        "waitForPodsReady": {"enable": False},
-    }
+    old = {"apiVersion": "config.kueue.x-k8s.io/v1beta1", "kind": "Configuration"}
+    assert read_object(old | {"waitForPodsReady": {"enable": False}}).body.readiness.timeout == 0
+    assert (
+        read_object(old | {"waitForPodsReady": {"enable": True, "timeout": "5m"}}).body.readiness.timeout
+        == 300
+    )
     assert read_object(old | {"fairSharing": {"enable": True}}).body == read_object(fair_sharing()).body
     assert read_object(old | {"fairSharing": {"enable": False}}).body.fair_sharing is None
 
@@ -183,7 +184,7 @@ def test_a_queue_without_a_namespace_selector_says_that_it_admits_nothing():
             "[0].onFlavors: ",
         ),
         (QUEUE, "spec.concurrentAdmissionPolicy", {}, "spec.concurrentAdmissionPolicy: "),
-        (flavor(), "spec.topologyName", "racks", "spec.topologyName: "),
+        (flavor(), "spec.topologyName", "racks", "spec.nodeLabels: needs at least one"),
         (flavor(), "spec.nodeLabels", {"spot": True}, "spec.nodeLabels[spot]: expected text"),
         (flavor(), "spec.nodeTaints", [{"key": "a", "effect": "Sometimes"}], "spec.nodeTaints[0].effect: "),
         (
@@ -201,7 +202,7 @@ def test_a_queue_without_a_namespace_selector_says_that_it_admits_nothing():
         (CONFIG, "spec.quotaManagement", "Sometimes", "spec.quotaManagement: "),
         (kueue("MultiKueueCluster", "a"), "spec.kubeconfig", {}, "spec.kubeconfig: unknown field"),
         (namespace("a"), "metadata.labels", {"no spaces": "x"}, "metadata.labels: "),
-        (configuration(), "waitForPodsReady.timeout", "5m", "waitForPodsReady: "),
+        (configuration(), "waitForPodsReady.timeout", "soon", "waitForPodsReady.timeout: "),
         (configuration(), "featureGates.FlavorFungibility", False, "featureGates.FlavorFungibility: "),
         (configuration(), "fairSharing", {}, "fairSharing.preemptionStrategies: is required"),
         (

@@ -1,18 +1,22 @@
 """A real etcd, kube-apiserver and Job controller on loopback."""
 
+import asyncio
 import json
 import secrets
 import ssl
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from urllib.parse import quote
 
 import aiohttp
 
+from roadstead.api.resources import BY_KIND, PODS
+from roadstead.kube.api import path_of
 from roadstead_cli.local_fleet import free_port
 from tests.support.manifests import ROOT, as_yaml
 from tests.support.processes import Process, run, until
 from tests.support.tools import kubernetes_bin
 
-_KUEUE_KINDS = {"ClusterQueue": "Cluster", "ResourceFlavor": "Cluster", "LocalQueue": "Namespaced"}
+_KUEUE_KINDS = ("ClusterQueue", "ResourceFlavor", "LocalQueue", "Topology")
 
 
 class ControlPlane:
@@ -53,8 +57,27 @@ class ControlPlane:
             "create", "clusterrolebinding", "agent", "--clusterrole=roadstead-agent", "--user=agent"
         )
         if kueue_version:
-            await self.apply(*(_crd(kind, scope, kueue_version) for kind, scope in _KUEUE_KINDS.items()))
-            await self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+            await self.install(*(crd(BY_KIND[kind], kueue_version) for kind in _KUEUE_KINDS))
+
+    async def install(self, *definitions):
+        await self.apply(*definitions)
+        await self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+    def start_scheduler(self):
+        flags = (f"--kubeconfig={self.kubeconfig('admin')}", "--leader-elect=false", "--secure-port=0")
+        self.spawn("kube-scheduler", *flags)
+
+    async def add_node(self, name, labels, **allocatable):
+        """It is ready, and has no kubelet."""
+        resources = {"cpu": "64", "memory": "256Gi", "pods": "110", **allocatable}
+        status = {
+            "allocatable": resources,
+            "capacity": resources,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        }
+        metadata = {"name": name, "labels": labels | {"kubernetes.io/hostname": name}}
+        await self.create("/api/v1/nodes", {"metadata": metadata, "status": status})
+        assert await self.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": None}})
 
     def _start_servers(self):
         client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -114,10 +137,11 @@ class ControlPlane:
     async def apply(self, *manifests):
         await self.kubectl("apply", "--validate=false", "-f", "-", stdin=as_yaml(*manifests))
 
-    async def _request(self, method, path, body=None):
+    async def request(self, method, path, body=None):
+        """The status and the parsed body."""
         headers = {
             "Authorization": f"Bearer {self._tokens['admin']}",
-            "Content-Type": "application/merge-patch+json",
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
         }
         data = None if body is None else json.dumps(body)
         async with (
@@ -125,24 +149,39 @@ class ControlPlane:
             session.request(method, self.server + path, data=data, ssl=self._ssl) as response,
         ):
             text = await response.text()
-            return (json.loads(text) if text.startswith("{") else text) if response.ok else None
+            return response.status, json.loads(text) if text.startswith("{") else text
 
     async def get(self, path):
-        return await self._request("GET", path)
+        status, body = await self.request("GET", path)
+        return body if status == 200 else None
 
     async def patch(self, path, patch):
-        return await self._request("PATCH", path, patch)
+        status, body = await self.request("PATCH", path, patch)
+        return body if status == 200 else None
+
+    async def create(self, path, manifest):
+        status, body = await self.request("POST", path, manifest)
+        assert status == 201, body
+        return body
+
+    async def remove_pods(self, pods):
+        for pod in pods:
+            path = path_of(PODS, pod["metadata"]["namespace"], pod["metadata"]["name"])
+            await self.request("DELETE", f"{path}?gracePeriodSeconds=0")
+
+    async def make_ready(self, pod):
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        await self.patch_pod(pod, {"status": status}, "/status")
 
     async def job(self, name, namespace="default"):
         return await self.get(f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}")
 
     async def pods(self, job, count=None, namespace="default"):
-        """With a `count`, waits until there are that many."""
+        """Of a Job, or with a label selector. With a `count`, waits until there are that many."""
+        selector = quote(job if "=" in job else f"job-name={job}")
 
         async def listed():
-            return (await self.get(f"/api/v1/namespaces/{namespace}/pods?labelSelector=job-name%3D{job}"))[
-                "items"
-            ]
+            return (await self.get(f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}"))["items"]
 
         async def enough():
             return len(await listed()) == count
@@ -167,17 +206,41 @@ class ControlPlane:
             process.kill()
 
 
-def _crd(kind, scope, version):
-    plural = f"{kind.lower()}s"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+@contextmanager
+def running_planes(directory, names, kueue_version):
+    planes = {name: ControlPlane(directory / name) for name in names}
+
+    async def start():
+        await kubernetes_bin()
+        await asyncio.gather(*(plane.start(kueue_version) for plane in planes.values()))
+
+    try:
+        asyncio.run(start())
+        yield planes
+    finally:
+        for plane in planes.values():
+            plane.close()
+
+
+def crd(resource, version=None, schema=None):
+    """It takes any fields, unless it is given a schema."""
+    served = {
+        "name": version or resource.api_version.rpartition("/")[2],
+        "served": True,
+        "storage": True,
+        "schema": {
+            "openAPIV3Schema": schema or {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        },
+        "subresources": {"status": {}},
+    }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.kueue.x-k8s.io"},
+        "metadata": {"name": f"{resource.plural}.{resource.group}"},
         "spec": {
-            "group": "kueue.x-k8s.io",
-            "scope": scope,
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+            "group": resource.group,
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
+            "names": {"kind": resource.kind, "plural": resource.plural},
+            "versions": [served],
         },
     }

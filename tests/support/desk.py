@@ -15,8 +15,8 @@ CLASSES = [priority_class("low", 1), priority_class("mid", 5), priority_class("h
 class Desk:
     """Every call settles. Victims stop at once, unless they are `slow`, when `stop_victims` lets them go."""
 
-    def __init__(self, *manifests, slow=False):
-        self.engine, self.catalog = Engine(), Catalog()
+    def __init__(self, *manifests, slow=False, on_worker=False):
+        self.engine, self.catalog = Engine(on_worker=on_worker), Catalog()
         self.now, self.slow = 1000.0, slow
         self.evictions = []
         self.apply(flavor(), *CLASSES, *manifests)
@@ -28,12 +28,18 @@ class Desk:
         self.settle()
 
     def submit(self, name, **options):
+        self.add(job(name, **options))
+
+    def add(self, manifest):
         self.now += 0.001
-        submission = read_job(job(name, **options))
+        submission, name = read_job(manifest), manifest["metadata"]["name"]
         labels, shape = submission.metadata.labels, shape_of(submission.pod_sets)
-        classes = (labels.get(PRIORITY_LABEL, ""), submission.pod_priority_class)
+        classes = (labels.get(PRIORITY_LABEL, ""), submission.footprint.priority_class)
         self.engine.submit(
-            Job(name, name, "default", labels[QUEUE_LABEL], self.now, shape, classes), self.now
+            Job(
+                name, name, "default", labels[QUEUE_LABEL], self.now, shape, classes, traits=submission.traits
+            ),
+            self.now,
         )
         self.settle()
 
@@ -43,7 +49,7 @@ class Desk:
         self.settle()
 
     def stop_victims(self, *names):
-        for name in names or self.named(State.LEAVING):
+        for name in names or sorted(self.named(State.LEAVING)):
             self.engine.release(self.engine.jobs[name], requeue_at=self.now)
         self.settle()
 

@@ -51,7 +51,7 @@ class Api:
         return await self.workload(name, namespace) if name else None
 
     async def why(self, name, namespace="default"):
-        return await self.call("GET", f"/v1/jobs/{name}/explanation", params={"namespace": namespace})
+        return await self.call("GET", f"/v1/workloads/{name}/explanation", params={"namespace": namespace})
 
     async def reserved(self, queue="main"):
         status = (await self.get("clusterqueues", queue))["status"]

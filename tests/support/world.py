@@ -11,13 +11,16 @@ from roadstead.admission.explain import Explainer
 from roadstead.api.documents import read_documents
 from roadstead.api.objects import read_object
 from roadstead.fleet.site import Site
+from roadstead.jobs.environment import BUILT_IN_KINDS
+from roadstead.jobs.reading import read_items
 from roadstead.protocol import streams
 from roadstead.protocol.machine import Fetch, Send, Trim, Write
+from roadstead.protocol.messages import Question
 from roadstead.protocol.records import ClusterRecord
 from roadstead_agent.executor import Observation
 from roadstead_agent.machine import AgentMachine
 from roadstead_dispatch.machine import DispatchMachine
-from roadstead_intake.plan import Planner, read_items
+from roadstead_intake.plan import Planner
 from roadstead_intake.view import FleetView
 from roadstead_quota.machine import QuotaMachine
 from tests.support.manifests import flavor
@@ -42,6 +45,10 @@ class World:
         """Each worker's job objects by run key: `[name, state]`."""
         self.starts = Counter()
         self.frozen = set()
+        self.symptoms = {}
+        """By cluster, what is seen of a job that has been started there, if not that it is ready."""
+        self.created = {}
+        """By name, the latest manifest that an agent made."""
         self.services = {}
         self._last_seq = Counter()
         self._by_subject = {}
@@ -77,12 +84,14 @@ class World:
         return ""
 
     def apply(self, *manifests):
-        for item in read_items(read_documents(json.dumps(manifests).encode()), "", "key"):
+        for item in read_items(
+            read_documents(json.dumps(manifests).encode()), "", "key", self.view.environment
+        ):
             for change in Planner(self.view, self).plan([item]):
                 assert change.write is None or self._store(change.write)
 
     def workload(self, name):
-        return self.view.workloads.named(f"default/Job/{name}")
+        return next((each for each in self.view.workloads.live.values() if each.name == name), None)
 
     def standing(self, name):
         return self.view.standing(self.workload(name))
@@ -115,6 +124,16 @@ class World:
                         partial(service.machine.runs.observed, key, Observation("succeeded"))
                     )
 
+    def observe(self, name, observation):
+        for cluster, jobs in self.objects.items():
+            for key in (key for key, entry in jobs.items() if entry == [name, "running"]):
+                service = self.services[cluster]
+                service.lanes[key].append(partial(service.machine.runs.observed, key, observation))
+
+    def agent_says(self, cluster, name):
+        key = f"{self.workload(name).uid}.{self.standing(name).next_attempt}"
+        return self.services[cluster].machine.explain(Question((key,)), self.now).get(key)
+
     def restart(self, name):
         """What the old process had on the wire may still arrive."""
         if name in self.services:
@@ -141,7 +160,7 @@ class World:
             others = [streams.REPORTS, streams.LEDGER, streams.WORKLOADS, streams.OBJECTS, streams.CLUSTERS]
         else:
             machine = AgentMachine(
-                name, ClusterRecord("fake", "0", ("Job",)), Site.of(self.workers[name]), self.uid
+                name, ClusterRecord("fake", "0", tuple(BUILT_IN_KINDS)), Site.of(self.workers[name]), self.uid
             )
             own, others = [streams.REPORTS], [streams.GRANTS]
             for key in self.objects[name]:
@@ -231,12 +250,14 @@ class World:
         if order.action == "create":
             assert not self.starts[key], "an object was created again after it had run"
             jobs.setdefault(key, [order.manifest["metadata"]["name"], "suspended"])
+            self.created[jobs[key][0]] = order.manifest
             result = f"object-{key}"
         elif order.action == "start":
             if jobs[key][1] == "suspended":
                 jobs[key][1] = "running"
                 self.starts[key] += 1
-            seen = Observation(ready=True) if jobs[key][1] == "running" else Observation(jobs[key][1])
+            running = self.symptoms.get(cluster, Observation(ready=True))
+            seen = running if jobs[key][1] == "running" else Observation(jobs[key][1])
             answers.append(partial(service.machine.runs.observed, key, seen))
         elif order.action == "stop":
             entry = jobs.get(key, ["", ""])

@@ -32,7 +32,7 @@ async def find_missing(api: KubeApi, namespace: str, needs: tuple[Need, ...]) ->
 async def supply_config_map(
     api: KubeApi, config_map: Manifest, job: Manifest, in_use: Collection[str]
 ) -> None:
-    """The Jobs that brought it own it, and it goes with the last. `in_use` are unfinished Jobs' UIDs."""
+    """The jobs that brought it own it, and it goes with the last. `in_use` are unfinished jobs' UIDs."""
     metadata, cluster = config_map["metadata"], job["metadata"]["labels"][CLUSTER_LABEL]
     namespace, name = metadata["namespace"], metadata["name"]
     owner = {"apiVersion": job["apiVersion"], "kind": job["kind"]} | {

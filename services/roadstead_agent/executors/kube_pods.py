@@ -1,5 +1,6 @@
 """What a Pod's status says, in a line."""
 
+from roadstead.api.annotations import PHASE
 from roadstead.api.documents import Manifest
 from roadstead.protocol.records import PodView
 
@@ -45,3 +46,8 @@ def view_pod(pod: Manifest) -> PodView:
 
 def may_be_running(pod: Manifest) -> bool:
     return pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")
+
+
+def phase_of(item: Manifest) -> str:
+    """Whether the agent has started or stopped it. Empty for neither."""
+    return str(item["metadata"].get("annotations", {}).get(PHASE, ""))

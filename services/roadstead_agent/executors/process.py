@@ -19,6 +19,7 @@ from roadstead.api.decode import convert
 from roadstead.api.documents import Manifest
 from roadstead.errors import RoadsteadError
 from roadstead.jobs.batch import BatchJob, JobSpec
+from roadstead.jobs.environment import Environment
 from roadstead.jobs.needs import Need
 from roadstead.protocol.records import PodView
 from roadstead_agent.executor import Observation, Observer, Spawn
@@ -85,7 +86,7 @@ class _LocalJob:
                 await asyncio.sleep(0)
                 continue
             if (status := control.status()) != told:
-                progress = BatchJob().progress(self.manifest["spec"], told := status)
+                progress = BatchJob().progress(self.manifest | {"status": (told := status)})
                 report(Observation(ready=progress.ready, needed=progress.needed, status=status))
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_POLL_SECONDS)
@@ -138,8 +139,9 @@ class ProcessExecutor:
         self._environment = inherited | {"ROADSTEAD_CLUSTER": cluster}
         self._supervised: dict[str, tuple[_LocalJob, Awaitable[None]]] = {}
 
-    async def open(self, observer: Observer, spawn: Spawn) -> None:
+    async def open(self, observer: Observer, spawn: Spawn, environment: Environment) -> None:
         log.warning(WARNING)
+        observer.serves((BatchJob.resource.kind,))
         self._observer, self._spawn = observer, spawn
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:  # Held until this process ends.

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 
 from roadstead.api.annotations import SIMULATED_SECONDS
 from roadstead.api.documents import Manifest
+from roadstead.jobs.environment import Environment
 from roadstead.jobs.needs import Need
 from roadstead.protocol.records import PodView
 from roadstead_agent.executor import Observation, Observer, Spawn
@@ -17,15 +18,17 @@ class SimulatedExecutor:
     def __init__(self) -> None:
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    async def open(self, observer: Observer, spawn: Spawn) -> None:
+    async def open(self, observer: Observer, spawn: Spawn, environment: Environment) -> None:
         self._observer = observer
+        observer.serves(tuple(environment.kinds))
 
     async def missing(self, namespace: str, needs: tuple[Need, ...]) -> list[Need]:
         return []
 
     async def create(self, key: str, manifest: Manifest, config_maps: list[Manifest]) -> str:
         seconds = float(manifest["metadata"].get("annotations", {}).get(SIMULATED_SECONDS, 0))
-        pods = manifest["spec"].get("completions") or manifest["spec"].get("parallelism") or 1
+        spec = manifest["spec"] if manifest["kind"] == "Job" else {}
+        pods = spec.get("completions") or spec.get("parallelism") or 1
         # The UID is in the report, so what it says survives a restart with no other state.
         return f"{_PREFIX}{pods}:{time.time() + seconds!r}"
 

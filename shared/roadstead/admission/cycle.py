@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from roadstead.admission.accounts import Account, Charges, book, fits, fits_now, unbook
+from roadstead.admission.bids import bid_on_nodes, make_bid
 from roadstead.admission.flavors import AWAITS_LEAVERS, NO_FIT, NO_VICTIMS, Bid
 from roadstead.admission.history import UsageHistory
 from roadstead.admission.job import Admission, Admitted, Decision, Evicted, Job, Proposed, State
 from roadstead.admission.line import Batch
-from roadstead.admission.moves import enter, leave, move
+from roadstead.admission.moves import charges_of, enter, leave, move
 from roadstead.admission.ordering import in_serving_order
 from roadstead.admission.overdue import find_overdue, kept_from
+from roadstead.admission.plan import Plan
 from roadstead.admission.reach import Fleet
 from roadstead.admission.tree import Queue, Tree
 from roadstead.admission.victims import Victim
@@ -55,6 +59,14 @@ class Session:
         self.admissions += 1
         job.admission = Admission(bid.queue.name, bid.plan.admit(bid.options), self.now, self.admissions)
         job.charges, job.resume_at = tuple(bid.charges), ()
+        if bid.gang is not None and (layout := bid.layout) is not None:
+            levels = {each.pod_set.name: each.levels for each in bid.gang.members}
+            pod_sets = tuple(
+                replace(each, nodes=layout.get(each.name, {}), levels=levels.get(each.name, ()))
+                for each in job.admission.pod_sets
+            )
+            job.admission = replace(job.admission, pod_sets=pod_sets)
+            job.charges = charges_of(job)
         job.cluster = bid.cluster or job.cluster
         job.ground = self.fleet.ground(job) if self.fleet and job.cluster else ()
 
@@ -80,8 +92,7 @@ class Cycle:
             for queue, (_, batch) in heads.items():
                 self._set_aside(queue, batch)
             heads = self._heads()
-        now = self._session.now
-        bids = [self._bid(Bid(job, queue, batch.plan, now)) for queue, (job, batch) in heads.items()]
+        bids = [self._bid(job, queue, batch.plan) for queue, (job, batch) in heads.items()]
         for bid in in_serving_order(tree, bids) if bids else ():
             self._serve(bid, heads[bid.queue][1])
         self._finish()
@@ -101,21 +112,22 @@ class Cycle:
         """Serve one job out of turn. If there is room for it, or room can be made, that room is its own."""
         assert job.queue is not None
         job.resume_at, job.peaceful = (), False
-        bid = Bid(job, job.queue, job.queue.plan(job.shape, job.reach), self._session.now).choose()
-        if not bid.viable:
+        plan = job.queue.plan(job.shape, job.reach)
+        if not (bid := make_bid(job, job.queue, plan, self._session.now)).viable:
             job.peaceful = True
-            bid = Bid(job, job.queue, bid.plan, bid.now).choose()
+            bid = make_bid(job, job.queue, plan, bid.now)
         if bid.viable:
+            self._still_has_nodes(bid)
             self._take_room(bid, promised=True)
             self._finish()
         return bid.viable
 
-    def _bid(self, bid: Bid) -> Bid:
+    def _bid(self, job: Job, queue: Queue, plan: Plan) -> Bid:
         if not self._overdue:
-            return bid.choose()
-        kept = kept_from(bid.job, self._overdue)
+            return make_bid(job, queue, plan, self._session.now)
+        kept = kept_from(job, self._overdue)
         book(kept)
-        bid.choose()
+        bid = make_bid(job, queue, plan, self._session.now)
         unbook(kept)
         return bid
 
@@ -123,11 +135,11 @@ class Cycle:
         second_choice = bool(self.victims) and any(victim.job in self.victims for victim in bid.victims)
         if second_choice:
             unbook(self._freed)
-            bid = Bid(bid.job, bid.queue, bid.plan, bid.now, self.victims).choose(only=bid.options)
+            bid = bid_on_nodes(bid.job, bid.queue, bid.plan, bid.now, self.victims, bid.options)
             book(self._freed)
         if not bid.viable or (bid.victims and self._tree.proposal is not None):
             self._turn_down(bid, batch)
-        elif not self._still_fits(bid):
+        elif not (self._still_fits(bid) and self._still_has_nodes(bid)):
             bid.job.resume_at = bid.resume_at
             self.stalled.append(bid.job)
         elif bid.victims and self._session.proposes:
@@ -156,13 +168,22 @@ class Cycle:
         unbook(kept)
         return result
 
+    def _still_has_nodes(self, bid: Bid) -> bool:
+        """Earlier heads of the cycle may have taken those that it saw, so it is laid out afresh."""
+        if bid.gang is None:
+            return True
+        unbook(self._freed)
+        result = bid.has_room_for(bid.gang)
+        book(self._freed)
+        return result
+
     def _take_room(self, bid: Bid, *, promised: bool, waits: bool = False) -> None:
         job = bid.job
         for victim in bid.victims:
             self._evict(victim, bid)
         self._session.draft(bid)
         self.moved = True
-        if waits or ((self.victims or self._tree.leaving) and not fits_now(job.charges)):
+        if waits or ((self.victims or self._tree.leaving or bid.gang) and not fits_now(job.charges)):
             job.promised = promised
             enter(job, State.PARKED)
         else:
@@ -282,7 +303,7 @@ def _second_look(tree: Tree, now: float) -> bool:
         if batch.jobs:
             job = batch.jobs[0]
             job.peaceful = True
-            job.peaceful = Bid(job, queue, batch.plan, now).choose().viable
+            job.peaceful = make_bid(job, queue, batch.plan, now).viable
             if job.peaceful:
                 queue.line.bring_back(batch)
                 tree.awake[queue] = None

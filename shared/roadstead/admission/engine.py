@@ -12,8 +12,10 @@ from roadstead.admission.job import Admission, Decision, Evicted, Job, PodSetAdm
 from roadstead.admission.moves import BOOKED_NOW, admission_order, charges_of, enter, leave, move
 from roadstead.admission.past_evictions import PastEvictions
 from roadstead.admission.reach import NO_CLUSTER, Fleet
+from roadstead.admission.terrain import Survey, Terrain
 from roadstead.admission.tree import Node, Queue, Tree, build_forest
 from roadstead.api.catalog import Catalog, Problem
+from roadstead.jobs.rules import breach
 
 
 class Route(NamedTuple):
@@ -28,7 +30,8 @@ class Engine:
     `insist`. That is how a worker avoids preempting for a job that another cluster wins.
     """
 
-    def __init__(self, *, proposes: bool = False) -> None:
+    def __init__(self, *, proposes: bool = False, on_worker: bool = False) -> None:
+        self.terrain = Terrain() if on_worker else None
         self.jobs: dict[str, Job] = {}
         self.queues: dict[str, Queue] = {}
         self.cohorts: dict[str, Node] = {}
@@ -50,7 +53,9 @@ class Engine:
         in_use = {
             job.admission.queue for job in self.jobs.values() if job.admission and job.state in BOOKED_NOW
         }
-        self.queues, self.cohorts = build_forest(catalog, self.history, self._evictions, in_use)
+        if self.terrain is not None:
+            self.terrain.reset()
+        self.queues, self.cohorts = build_forest(catalog, self.history, self._evictions, in_use, self.terrain)
         self._routes, self._unsettled, self._timed = {}, {}, {}
         self._session.fleet = fleet if any(queue.preempts for queue in self.queues.values()) else None
         for job in sorted(self.jobs.values(), key=lambda job: (admission_order(job), job.created)):
@@ -59,6 +64,20 @@ class Engine:
         for job in preemptors:
             if job.queue is not None and not job.queue.strict and job.state in (State.WAITING, State.PARKED):
                 job.queue.line.preemptor = job
+
+    def resurvey(self, survey: Survey) -> None:
+        """Take in how the nodes are now. Jobs keep the domains that they were given."""
+        assert self.terrain is not None
+        on_nodes = (job for job in self.jobs.values() if job.admission and job.admission.is_on_nodes)
+        states = {job: job.state for job in sorted(on_nodes, key=admission_order)}
+        for job in states:
+            leave(job)
+        self.terrain.survey = survey
+        self.terrain.reset()
+        for job, state in states.items():
+            job.charges = charges_of(job)
+            enter(job, state)
+        self._stir_nodes()
 
     def submit(self, job: Job, now: float) -> None:
         job.since = now
@@ -108,6 +127,8 @@ class Engine:
             if queue.line.preemptor is job:
                 queue.line.preemptor = None
             self._outdated |= not queue.running and queue.name in self.catalog.retired_queues
+        if job.admission is not None and job.admission.is_on_nodes:
+            self._stir_nodes()
         job.admission, job.cluster = None, ""
         if requeue_at is None:
             del self.jobs[job.uid]
@@ -146,12 +167,14 @@ class Engine:
         self._keep_time(now)
         for tree in list(self._unsettled):
             del self._unsettled[tree]
-            before = len(session.decisions)
+            before, had_parked = len(session.decisions), bool(tree.parked)
             if not settle(tree, session, most_decisions):
                 self._unsettled[tree] = None
                 if len(session.decisions) == before:
                     self._unsettled = {tree: None} | self._unsettled
                     break
+            if had_parked and self.terrain is not None and len(session.decisions) > before:
+                self._stir_nodes()  # A parked job may have gone to other nodes than it held.
             if tree.retry_at < math.inf:
                 self._timed[tree] = None
         decisions, session.decisions = session.decisions, []
@@ -173,6 +196,13 @@ class Engine:
             job.queue.tree.bring_back()
             self._unsettled[job.queue.tree] = None
 
+    def _stir_nodes(self) -> None:
+        """Trees share nothing but nodes."""
+        for queue in self.queues.values():
+            if queue.has_nodes:
+                queue.tree.retry_when_settled = True
+                self._unsettled[queue.tree] = None
+
     def _place(self, job: Job, state: State) -> None:
         """Put a job that is in no line and on no books where the configuration says that it belongs."""
         priority = self.catalog.priority(*job.priority_classes) if job.priority_classes else job.priority
@@ -190,9 +220,8 @@ class Engine:
         else:
             job.queue, problem = self.route(job.namespace, job.local_queue, job.fallback_queue)
             job.admission, job.resume_at = None, ()
-            job.problem = (
-                problem or (None if isinstance(priority, int) else priority) or self._seek_cluster(job)
-            )
+            problem = problem or (None if isinstance(priority, int) else priority)
+            job.problem = problem or _broken_rule(job) or self._seek_cluster(job)
             enter(job, State.HELD if job.problem else State.WAITING)
         if job.queue is not None:
             self._unsettled[job.queue.tree] = None
@@ -259,6 +288,11 @@ class Engine:
         else:
             return Route(queue)
         return Route(queue, Problem("NamespaceMismatch", message))
+
+
+def _broken_rule(job: Job) -> Problem | None:
+    message = breach(job.queue.name, job.queue.forbidden, job.traits) if job.queue else ""
+    return Problem("RuleBroken", f"{message}. Delete the job and submit it changed") if message else None
 
 
 def _shrunk(pod_set: PodSetAdmission, count: int) -> PodSetAdmission:

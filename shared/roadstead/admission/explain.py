@@ -86,7 +86,7 @@ class Explainer:
             if _never_fits(queue.plan(head.shape, head.reach), queue):
                 message += ", and that job can never fit"
         else:
-            message = self._shortage(plan, queue) or self._held_up_by(job, queue)
+            message = self._shortage(plan, queue) or plan.node_shortage() or self._held_up_by(job, queue)
         return Wait("Waiting", "WaitingForQuota", message, queue.name)
 
     def _shortage(self, plan: Plan, queue: Queue) -> str:

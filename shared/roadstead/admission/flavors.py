@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from roadstead.admission.accounts import Account, Charges, book, unbook
 from roadstead.admission.fair import share_fairly
+from roadstead.admission.gang import Gang, Layout
 from roadstead.admission.job import Job
 from roadstead.admission.plan import Need, Option, Plan
 from roadstead.admission.reclaim import reclaim
@@ -34,6 +35,8 @@ class Bid:
     plan: Plan
     now: float
     gone: Collection[Job] = ()
+    full: Collection[str] = ()
+    """Flavors whose nodes have no room for it."""
     mode: int = FITS
     level: int = 0
     options: list[Option] = field(default_factory=list)
@@ -42,6 +45,8 @@ class Bid:
     resume_at: tuple[int, ...] = ()
     cluster: str = ""
     """Where its victims leave it room."""
+    gang: Gang | None = None
+    layout: Layout | None = None
 
     @property
     def charges(self) -> Charges:
@@ -62,6 +67,8 @@ class Bid:
         starts = () if only or self.job.peaceful else self.job.resume_at
         for index, need in enumerate(self.plan.needs):
             options = only[index : index + 1] if only else need.options
+            if self.full:
+                options = [option for option in options if option.flavor not in self.full]
             if index and clusters:  # Flavors of different groups must meet on some cluster.
                 options = [option for option in options if self.plan.holders((*self.options, option))]
             verdict, resume = self._search(need, options, starts[index] if starts else 0)
@@ -82,6 +89,21 @@ class Bid:
         if self.victims and clusters:
             self._aim_at_one_cluster(clusters, short)
         return self
+
+    def has_room_for(self, gang: Gang) -> bool:
+        """On the nodes, once its victims have gone. It notes where, and prefers room that is free now."""
+        freed = [charge for victim in self.victims for charge in victim.job.charges]
+        unbook(freed)
+        self.gang, self.layout = gang, gang.first_fitting(at_once=True) or gang.first_fitting()
+        book(freed)
+        return self.layout is not None
+
+    def make_room_for(self, gang: Gang) -> bool:
+        """Choose victims whose going frees the nodes as well as the quota."""
+        slots = tuple(account.slot for account in self.taken)
+        self.victims = () if self.job.peaceful else self._find_victims(self.charges, slots, gang)
+        self.mode = min(self.mode, PREEMPTS if self.victims else NO_VICTIMS)
+        return bool(self.victims)
 
     def _aim_at_one_cluster(self, clusters: frozenset[str], short: tuple[str, ...]) -> None:
         """Quota that is freed all over the fleet is of no use to a job that needs it in one place."""
@@ -174,7 +196,7 @@ class Bid:
         return PREEMPTS if any(victim.job.queue is self.queue for victim in victims) else RECLAIMS, level
 
     def _find_victims(
-        self, charges: Charges, short: tuple[str, ...], hole: Plan | None = None, only_on: str = ""
+        self, charges: Charges, short: tuple[str, ...], hole: Plan | Gang | None = None, only_on: str = ""
     ) -> Sequence[Victim]:
         if not self.queue.preempts:
             return ()

@@ -71,6 +71,6 @@ def _usage(jobs: list[Job]) -> Consumed:
     """In Kueue's units for this purpose: cores, not millicores."""
     total: Counter[str] = Counter()
     for job in jobs:
-        for account, amount in job.charges:
-            total[account.resource] += amount
+        for pod_set in job.admission.pod_sets if job.admission else ():
+            total.update(pod_set.usage)
     return {resource: amount / 1000 if resource == "cpu" else amount for resource, amount in total.items()}

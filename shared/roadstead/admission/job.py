@@ -31,6 +31,9 @@ class PodSetAdmission(Partial, frozen=True):
     placement: NodePlacement = NodePlacement()
     barred: dict[str, tuple[str, ...]] = {}
     """By resource, the queue's other flavors."""
+    nodes: dict[str, int] = {}
+    """On a worker's flavor with a topology: how many pods were planned for each node."""
+    levels: tuple[str, ...] = ()
 
 
 class Admission(Partial, frozen=True):
@@ -43,6 +46,10 @@ class Admission(Partial, frozen=True):
     @property
     def flavors(self) -> set[str]:
         return {flavor for pod_set in self.pod_sets for flavor in pod_set.flavors.values()}
+
+    @property
+    def is_on_nodes(self) -> bool:
+        return any(pod_set.nodes for pod_set in self.pod_sets)
 
 
 class State(Enum):
@@ -74,6 +81,8 @@ class Job:
     """The ClusterQueue to use if the LocalQueue does not exist."""
     kind: str = "Job"
     routing: Routing = ANYWHERE
+    traits: tuple[str, ...] = ()
+    """What a queue's operating rules look at."""
 
     state: State = State.HELD
     problem: Problem | None = None
@@ -109,6 +118,9 @@ class Job:
 
 def shape_of(pod_sets: tuple[PodSet, ...]) -> bytes:
     return msgspec.json.encode(pod_sets, order="deterministic")
+
+
+decode_shape = msgspec.json.Decoder(tuple[PodSet, ...]).decode
 
 
 class Admitted(NamedTuple):

@@ -93,4 +93,6 @@ def charges_of(job: Job) -> tuple[tuple[Account, int], ...]:
             for resource, amount in pod_set.usage.items():
                 account = job.queue.account(f"{pod_set.flavors[resource]}/{resource}")
                 charges[account] = charges.get(account, 0) + amount
+        if job.queue.terrain is not None:
+            charges.update(job.queue.terrain.charges(job))
     return tuple(charges.items())

@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from roadstead.admission.accounts import Account, fits
-from roadstead.admission.job import PodSetAdmission, shape_of
+from roadstead.admission.gang import Gang, Member
+from roadstead.admission.job import PodSetAdmission, decode_shape, shape_of
 from roadstead.api.kueue import ResourceFlavorSpec, ResourceGroup
 from roadstead.jobs.pods import NodePlacement, PodSet
 
 if TYPE_CHECKING:
     from roadstead.admission.reach import Reach
     from roadstead.admission.tree import Queue
-
-decode_shape = msgspec.json.Decoder(tuple[PodSet, ...]).decode
 
 
 @dataclass(slots=True, eq=False)
@@ -43,10 +42,17 @@ class Need:
 
 
 class Plan:
+    """Of a job that may start with fewer pods, this is the plan for the fewest."""
+
     def __init__(self, queue: Queue, shape: bytes, reach: Reach | None) -> None:
         self._queue = queue
         self.reach = reach
-        self._pod_sets = decode_shape(shape)
+        self._pod_sets = self._whole = decode_shape(shape)
+        self.spare = sum(each.count - each.min_count for each in self._whole if each.min_count)
+        """How many of its pods the job can do without."""
+        if self.spare:
+            self._pod_sets = _without(self._whole, self.spare)
+            shape = shape_of(self._pod_sets)
         self._admissions: dict[tuple[Option, ...], tuple[PodSetAdmission, ...]] = {}
         self.needs: list[Need] = []
         self.uncovered: list[str] = []
@@ -59,6 +65,10 @@ class Plan:
             for group in queue.groups:
                 if asked := {name: amounts.pop(name) for name in group.covered_resources if name in amounts}:
                     self.needs.append(self._need(index, group, asked))
+            if queue.terrain and pod_set.topology and not any(need.pod_set == index for need in self.needs):
+                self.needs.append(
+                    Need(index, [], 0, ["its pods ask for a topology, and use no flavor with one"])
+                )
             if queue.catalog.settings.resources.quota_check_strategy == "BlockUndeclared":
                 self.uncovered += [resource for resource, amount in amounts.items() if amount]
         self.clusters: frozenset[str] = frozenset()
@@ -69,6 +79,24 @@ class Plan:
             bound = self.bound_shape(options)
             self._keep_to(reach, shape)
             self.homeless = None if self.clusters else bound
+
+    def narrowed(self, pods: int) -> Plan:
+        """The plan for the whole job less that many pods."""
+        return self._queue.plan(shape_of(_without(self._whole, pods)), self.reach)
+
+    def gang(self, options: Sequence[Option]) -> Gang | None:
+        """The pod sets that these flavors put on known nodes, if there are any."""
+        terrain, members = self._queue.terrain, []
+        if terrain is None or terrain.survey is None:
+            return None
+        for pod_set, admitted in zip(self._pod_sets, self.admit(options), strict=True):
+            flavor = next(filter(self._queue.catalog.levels, admitted.flavors.values()), None)
+            if flavor is not None and pod_set.count:
+                levels = self._queue.catalog.levels(flavor)
+                members.append(
+                    Member(pod_set, flavor, levels, terrain.spots(pod_set, admitted.placement, levels))
+                )
+        return Gang(terrain, members) if members else None
 
     def _keep_to(self, reach: Reach, shape: bytes) -> None:
         """Drop the flavors that no cluster could hold the job on."""
@@ -114,7 +142,8 @@ class Plan:
             if any(flavor.name in pod_set.barred.get(resource, ()) for resource in asked):
                 need.mismatches.append(f"flavor {flavor.name} is not the one that the manager charged")
                 continue
-            if mismatch := _mismatch(pod_set, self._flavor(flavor.name)):
+            spec = self._queue.catalog.flavor(flavor.name)
+            if mismatch := _mismatch(pod_set, spec) or self._topology_mismatch(pod_set, flavor.name):
                 need.mismatches.append(f"flavor {flavor.name} {mismatch}")
                 continue
             charges = tuple((self._queue.account(f"{flavor.name}/{name}"), asked[name]) for name in asked)
@@ -122,9 +151,18 @@ class Plan:
             need.options.append(Option(flavor.name, position, charges, possible))
         return need
 
-    def _flavor(self, name: str) -> ResourceFlavorSpec:
-        item = self._queue.catalog.get("ResourceFlavor", name)
-        return item.body.spec if item else ResourceFlavorSpec()
+    def _topology_mismatch(self, pod_set: PodSet, flavor: str) -> str | None:
+        """Only a worker has nodes, so the manager's own flavors need no topology."""
+        if self._queue.terrain is None:
+            return None
+        levels, request = self._queue.catalog.levels(flavor), pod_set.topology
+        if request is None:
+            return (
+                "is only for pods that ask for a topology" if levels and not self._queue.only_nodes else None
+            )
+        if not levels:
+            return "has no topologyName, and the pods ask for a topology"
+        return f"has no topology level {request.level}" if request.level not in ("", *levels) else None
 
     def may_fit(self) -> bool:
         """False only if the job cannot start without victims. Much cheaper than choosing its flavors."""
@@ -143,6 +181,11 @@ class Plan:
     def first_fitting(self) -> dict[Account, int] | None:
         """What it would be charged now, with no victims, or None if it does not fit."""
         return _total(self._first(Account.free))
+
+    def node_shortage(self) -> str:
+        """Why its pods do not fit on the nodes of the first flavors that have quota for them."""
+        gang = self.gang(options) if (options := self._first(Account.free)) else None
+        return gang.shortage() if gang is not None and gang.first_fitting() is None else ""
 
     def _first(self, room: Callable[[Account], int]) -> list[Option] | None:
         taken: dict[Account, int] = {}
@@ -175,7 +218,7 @@ class Plan:
     def _admit_pod_set(self, pod_set: PodSet, options: list[Option]) -> PodSetAdmission:
         flavors, usage, placement = {}, {}, NodePlacement()
         for option in options:
-            spec = self._flavor(option.flavor)
+            spec = self._queue.catalog.flavor(option.flavor)
             placement = placement.plus(NodePlacement(spec.node_labels, spec.tolerations))
             for account, amount in option.charges:
                 flavors[account.resource] = option.flavor
@@ -189,6 +232,14 @@ class Plan:
         return PodSetAdmission(pod_set.name, pod_set.count, flavors, usage, placement, barred)
 
 
+def _without(pod_sets: tuple[PodSet, ...], pods: int) -> tuple[PodSet, ...]:
+    """Only a Job can start smaller, and it has one pod set."""
+    return tuple(
+        msgspec.structs.replace(each, count=each.count - pods, min_count=0) if each.min_count else each
+        for each in pod_sets
+    )
+
+
 def _total(options: list[Option] | None) -> dict[Account, int] | None:
     if options is None:
         return None
@@ -198,11 +249,17 @@ def _total(options: list[Option] | None) -> dict[Account, int] | None:
     return total
 
 
-def bind(pod_sets: Sequence[PodSet], admitted: Sequence[PodSetAdmission]) -> tuple[PodSet, ...]:
+def bind(
+    pod_sets: Sequence[PodSet], admitted: Sequence[PodSetAdmission], *, may_shrink: bool = False
+) -> tuple[PodSet, ...]:
     """The pod sets as a worker must take them: on flavors that agree with those that the manager charged."""
     return tuple(
         msgspec.structs.replace(
-            pod_set, count=ours.count, placement=pod_set.placement.plus(ours.placement), barred=ours.barred
+            pod_set,
+            count=ours.count,
+            placement=pod_set.placement.plus(ours.placement),
+            barred=ours.barred,
+            min_count=pod_set.min_count if may_shrink and pod_set.min_count < ours.count else 0,
         )
         for pod_set, ours in zip(pod_sets, admitted, strict=True)
     )

@@ -10,11 +10,13 @@ from roadstead.api.catalog import Catalog
 from roadstead.api.decode import Strict, convert
 from roadstead.api.documents import Document, DocumentError, Manifest
 from roadstead.api.meta import DEFAULT_NAMESPACE, PRIORITY_LABEL
-from roadstead.api.objects import DEFAULT_FLAVOR, read_object
+from roadstead.api.objects import DEFAULT_FLAVOR, ConfigObject, read_object
 from roadstead.api.resources import BY_KIND
 from roadstead.api.settings import FAIR_STRATEGIES
 from roadstead.errors import InvalidError, quoted
-from roadstead.jobs.submission import is_job, local_queue_of, read_job
+from roadstead.jobs.environment import Environment
+from roadstead.jobs.reading import read_items
+from roadstead.jobs.submission import Submission, is_job, local_queue_of, read_job, with_labels
 
 _FAIR_SHARING = {
     "apiVersion": BY_KIND["Configuration"].api_version,
@@ -50,10 +52,10 @@ def read_scenarios(documents: list[Document]) -> Iterator[tuple[str, Scenario]]:
     """Plain manifests make one scenario: the jobs are submitted in order, as they would be to `up`."""
     if documents and all("kind" in document.manifest for document in documents):
         manifests = [document.manifest for document in documents]
-        for document in documents:
-            _check(document)
-        config = [each for each in manifests if not is_job(each)]
-        steps = [Step(submit=each) for each in manifests if is_job(each)]
+        contents = [(item.content, manifests[item.index]) for item in read_items(documents)]
+        config = [manifest for content, manifest in contents if isinstance(content, ConfigObject)]
+        jobs = (content for content, _ in contents if isinstance(content, Submission))
+        steps = [Step(submit=with_labels(job.manifest, job.metadata.labels)) for job in jobs]
         yield "the manifests", Scenario(DEFAULT_NAMESPACE, [DEFAULT_FLAVOR, *config], steps)
         return
     for document in documents:
@@ -61,16 +63,6 @@ def read_scenarios(documents: list[Document]) -> Iterator[tuple[str, Scenario]]:
             yield document.place, convert(document.manifest, Scenario)
         except InvalidError as error:
             raise DocumentError(document.title, error) from None
-
-
-def _check(document: Document) -> None:
-    try:
-        if is_job(document.manifest):
-            read_job(document.manifest, name_suffix="x")
-        else:
-            read_object(document.manifest)
-    except InvalidError as error:
-        raise DocumentError(document.title, error) from None
 
 
 def simulate(scenario: Scenario, place: str) -> list[Outcome]:
@@ -120,18 +112,22 @@ def _take_step(engine: Engine, step: Step, scenario: Scenario, now: float) -> st
         return f"finish {step.finish}"
     if step.submit is None or step.finish is not None:
         raise InvalidError("", "a step is either `submit` or `finish`")
-    if not is_job(step.submit):
+    environment = Environment.of(engine.catalog)
+    if not is_job(step.submit, environment):
         raise InvalidError("kind", "only a job can be submitted")
-    job = read_job(_in_namespace(step.submit, scenario.name), name_suffix=f"{now:.0f}")
+    job = read_job(_in_namespace(step.submit, scenario.name), "", f"{now:.0f}", environment)
+    if job.lacking:
+        raise InvalidError("", f"its pod group lacks {job.lacking} of its members")
     metadata = job.metadata
     # Jobs are known by name, and by namespace too only where a name is used twice.
     name = f"{metadata.namespace}/{metadata.name}" if metadata.name in engine.jobs else metadata.name
     if any(other.title == f"{metadata.namespace}/{metadata.name}" for other in _namesakes(engine, name)):
         raise InvalidError("metadata.name", "is in use")
-    classes = (metadata.labels.get(PRIORITY_LABEL, ""), job.pod_priority_class)
+    classes = (metadata.labels.get(PRIORITY_LABEL, ""), job.footprint.priority_class)
     queue = local_queue_of(job, engine.catalog)
+    shape = shape_of(job.pod_sets)
     engine.submit(
-        Job(name, metadata.name, metadata.namespace, queue, now, shape_of(job.pod_sets), classes), now
+        Job(name, metadata.name, metadata.namespace, queue, now, shape, classes, traits=job.traits), now
     )
     return f"submit {name}"
 

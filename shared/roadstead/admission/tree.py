@@ -13,11 +13,13 @@ from roadstead.admission.job import Job
 from roadstead.admission.line import Batch, Line
 from roadstead.admission.past_evictions import PastEvictions
 from roadstead.admission.plan import Plan
+from roadstead.admission.terrain import Terrain
 from roadstead.api import kueue
 from roadstead.api.annotations import MAX_PASS_OVER, MIN_RUN_TIME
 from roadstead.api.catalog import Catalog, Problem
 from roadstead.api.objects import ConfigObject
 from roadstead.api.quantity import parse_amount, parse_quantity
+from roadstead.jobs.rules import forbidden_traits
 
 MAX_TREE_DEPTH = 64
 
@@ -122,7 +124,9 @@ class Node:
 
 
 class Queue(Node):
-    def __init__(self, item: ConfigObject, catalog: Catalog, history: UsageHistory) -> None:
+    def __init__(
+        self, item: ConfigObject, catalog: Catalog, history: UsageHistory, terrain: Terrain | None
+    ) -> None:
         spec: kueue.ClusterQueueSpec = item.body.spec
         super().__init__(item.key, spec)
         self.spec = spec
@@ -136,6 +140,11 @@ class Queue(Node):
         self.preempts = self.reclaims or spec.preemption.within_cluster_queue != "Never"
         by_usage = spec.admission_scope and spec.admission_scope.admission_mode != "NoAdmissionFairSharing"
         self.past_use = history.score if by_usage and history.enabled else None
+        self.forbidden = forbidden_traits(item, on_worker=terrain is not None)
+        self.terrain = terrain
+        """Only on a worker, or in the model of one."""
+        on_nodes = [bool(catalog.levels(flavor.name)) for group in self.groups for flavor in group.flavors]
+        self.has_nodes, self.only_nodes = terrain is not None and any(on_nodes), all(on_nodes)
         self.plan = lru_cache(maxsize=4096)(partial(Plan, self))
         self.line = Line(self.plan, self.past_use)
         self.running: dict[int, dict[str, Job]] = {}
@@ -211,12 +220,16 @@ class Tree:
 
 
 def build_forest(
-    catalog: Catalog, history: UsageHistory, evictions: PastEvictions, in_use: set[str]
+    catalog: Catalog,
+    history: UsageHistory,
+    evictions: PastEvictions,
+    in_use: set[str],
+    terrain: Terrain | None,
 ) -> tuple[dict[str, Queue], dict[str, Node]]:
     """The ClusterQueues and cohorts by name. A deleted queue stays for as long as it is `in_use`."""
-    queues = {item.key: Queue(item, catalog, history) for item in catalog.every("ClusterQueue")}
+    queues = {item.key: Queue(item, catalog, history, terrain) for item in catalog.every("ClusterQueue")}
     for name in sorted(in_use & catalog.retired_queues.keys()):
-        queues[name] = Queue(catalog.retired_queues[name], catalog, history)
+        queues[name] = Queue(catalog.retired_queues[name], catalog, history, terrain)
         queues[name].problem = Problem("Terminating", "it has been deleted")
     specs: dict[str, kueue.CohortSpec] = {item.key: item.body.spec for item in catalog.every("Cohort")}
     parents = {name: spec.parent_name for name, spec in specs.items()}

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from roadstead.admission.accounts import Charges, fits
+from roadstead.admission.gang import Gang
 from roadstead.admission.job import Job
 from roadstead.admission.moves import admission_order, put_back, take_off
 from roadstead.admission.past_evictions import MOST_FOR_A_PAIR
 from roadstead.admission.plan import Plan
 from roadstead.admission.tree import Queue
+from roadstead.jobs.rules import NOT_PREEMPTIBLE
 
 
 class Victim(NamedTuple):
@@ -29,8 +31,8 @@ class Search:
     gone: Collection[Job]
     """Victims of another head in this cycle."""
     may_borrow: bool = True
-    hole: Plan | None = None
-    """The job in the model of one cluster, if it has to fit there too."""
+    hole: Plan | Gang | None = None
+    """The job in the model of one cluster, or on a worker's nodes, if it has to fit there too."""
     only_on: str = ""
     """A cluster, if the victims must be there or on none yet."""
 
@@ -56,6 +58,8 @@ class Search:
     def _is_eligible(self, candidate: Job) -> bool:
         tree = self.queue.tree
         if candidate in self.gone or tree.evictions.count(self.job, candidate) >= MOST_FOR_A_PAIR:
+            return False
+        if NOT_PREEMPTIBLE in candidate.traits:
             return False
         if not any(account.slot in self.short for account, _ in candidate.charges):
             return False

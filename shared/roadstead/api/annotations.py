@@ -23,6 +23,10 @@ STEP_SIZE = "roadstead.dev/step-size"
 ROUND_SECONDS = "roadstead.dev/round-seconds"
 WAIT_FOR_CHEAPER = "roadstead.dev/wait-for-cheaper-seconds"
 PRICES = "roadstead.dev/prices"
+REQUIRE_REQUESTS = "roadstead.dev/require-requests"
+REQUIRE_FIXED_SIZE = "roadstead.dev/require-fixed-size"
+ALLOW_NON_PREEMPTIBLE = "roadstead.dev/allow-non-preemptible"
+PREEMPTIBLE = "roadstead.dev/preemptible"
 # An agent puts these on the worker's copy of a job, which somebody may submit again.
 PHASE = "roadstead.dev/phase"
 HELD_TTL = "roadstead.dev/ttl-seconds-after-finished"
@@ -73,6 +77,12 @@ def _read_step_size(text: str, field: str) -> None:
         raise InvalidError(field, f"{quoted(text)} is not a whole number above 0")
 
 
+def read_switch(text: str, field: str = "") -> bool:
+    if text not in ("true", "false"):
+        raise InvalidError(field, f'{quoted(text)} is neither "true" nor "false"')
+    return text == "true"
+
+
 def _read_clusters(text: str, field: str = "") -> tuple[str, ...]:
     names = tuple(dict.fromkeys(name.strip() for name in text.split(",")))
     for name in names:
@@ -88,7 +98,12 @@ _DISPATCH: dict[str, Reader] = {
     WAIT_FOR_CHEAPER: parse_seconds,
 }
 _BY_KIND: dict[str, dict[str, Reader]] = {
-    "ClusterQueue": {MIN_RUN_TIME: parse_seconds, MAX_PASS_OVER: parse_seconds, PLACEMENT: check_name},
+    "ClusterQueue": {
+        MIN_RUN_TIME: parse_seconds,
+        MAX_PASS_OVER: parse_seconds,
+        PLACEMENT: check_name,
+        **dict.fromkeys((REQUIRE_REQUESTS, REQUIRE_FIXED_SIZE, ALLOW_NON_PREEMPTIBLE), read_switch),
+    },
     "LocalQueue": {PLACEMENT: check_name},
     "MultiKueueConfig": _DISPATCH,
     "Configuration": _DISPATCH,
@@ -98,6 +113,7 @@ _BY_KIND: dict[str, dict[str, Reader]] = {
         PLACEMENT: check_name,
         CLUSTERS: _read_clusters,
         CLUSTER_SELECTOR: parse_selector,
+        PREEMPTIBLE: read_switch,
     },
 }
 

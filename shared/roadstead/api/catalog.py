@@ -64,6 +64,15 @@ class Catalog:
         item = self.get("LocalQueue", f"{namespace}/{name}")
         return item.body.spec if item else None
 
+    def flavor(self, name: str) -> kueue.ResourceFlavorSpec:
+        item = self.get("ResourceFlavor", name)
+        return item.body.spec if item else kueue.ResourceFlavorSpec()
+
+    def levels(self, flavor: str) -> tuple[str, ...]:
+        """The node labels of a flavor's topology, from the top down. Empty if it has none."""
+        item = self.get("Topology", self.flavor(flavor).topology_name)
+        return tuple(level.node_label for level in item.body.spec.levels) if item else ()
+
     def namespace_labels(self, name: str) -> dict[str, str]:
         """A namespace that was never declared has the one label that Kubernetes gives them all."""
         item = self.get("Namespace", name)
@@ -156,6 +165,9 @@ class Catalog:
         flavors = [flavor.name for group in spec.resource_groups for flavor in group.flavors]
         if missing := [name for name in flavors if self.get("ResourceFlavor", name) is None]:
             return Problem("FlavorNotFound", f"ResourceFlavor {', '.join(missing)} does not exist")
+        for name in filter(None, (self.flavor(name).topology_name for name in flavors)):
+            if self.get("Topology", name) is None:
+                return Problem("TopologyNotFound", f"Topology {name} does not exist")
         rules = spec.admission_checks_strategy.admission_checks
         for rule in rules:
             if problem := self.check_problem(rule.name):

@@ -28,6 +28,18 @@ class ResourceFlavor(Strict, frozen=True):
     spec: ResourceFlavorSpec = ResourceFlavorSpec()
 
 
+class TopologyLevel(Strict, frozen=True):
+    node_label: str
+
+
+class TopologySpec(Strict, frozen=True):
+    levels: Annotated[tuple[TopologyLevel, ...], Meta(min_length=1, max_length=16)]
+
+
+class Topology(Strict, frozen=True):
+    spec: TopologySpec
+
+
 class ResourceQuota(Strict, frozen=True):
     name: str
     nominal_quota: Quantity

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from roadstead.api import kueue, ocm, settings, validation
+from roadstead.api import kueue, ocm, pod_objects, settings, validation
 from roadstead.api.annotations import check_annotations
 from roadstead.api.decode import convert, without_nulls
 from roadstead.api.documents import Manifest
 from roadstead.api.meta import Metadata, check_dns_label, check_name, read_metadata
-from roadstead.api.resources import BY_KIND, JOBS
+from roadstead.api.resources import BY_KIND, JOB_RESOURCES
 from roadstead.api.upgrade import V1BETA1_FIELDS, upgrade
 from roadstead.errors import InvalidError, quoted
 
@@ -34,6 +34,12 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[str]] | None]] = {
     "PriorityClass": (kueue.PriorityClass, None),
     "ResourceFlavor": (kueue.ResourceFlavor, validation.check_resource_flavor),
     "WorkloadPriorityClass": (kueue.WorkloadPriorityClass, None),
+    "Topology": (kueue.Topology, validation.check_topology),
+    "LimitRange": (pod_objects.LimitRange, pod_objects.check_limit_range),
+    "RuntimeClass": (pod_objects.RuntimeClass, pod_objects.check_runtime_class),
+    "ClusterTrainingRuntime": (pod_objects.TrainingRuntime, None),
+    "TrainingRuntime": (pod_objects.TrainingRuntime, None),
+    "JobKind": (pod_objects.JobKind, pod_objects.check_job_kind),
     "Cordon": (kueue.Cordon, None),
     "AddOnPlacementScore": (ocm.AddOnPlacementScore, ocm.check_score),
     "ManagedCluster": (ocm.ManagedCluster, ocm.check_managed_cluster),
@@ -75,8 +81,11 @@ def read_object(manifest: Manifest, namespace: str = "") -> ConfigObject:
             "kind", "a Secret never crosses the bus; create it on each worker that may run the job"
         )
     if kind not in _KINDS:
-        known = ", ".join([JOBS.kind, *_KINDS])
-        raise InvalidError("kind", f"{quoted(kind)} is not supported here; the kinds are {known}")
+        known = ", ".join([*(each.kind for each in JOB_RESOURCES), *_KINDS])
+        raise InvalidError(
+            "kind",
+            f"{quoted(kind)} is not supported here; the kinds are {known}. A JobKind adds a kind of job",
+        )
     resource = BY_KIND[kind]
     versions = sorted({resource.api_version, resource.api_version.replace("v1beta2", "v1beta1")})
     if version not in versions:

@@ -1,10 +1,12 @@
 """The kinds that can be read and deleted, and the names that they answer to."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from roadstead.errors import NotFoundError, quoted
 
 _KUEUE = "kueue.x-k8s.io/v1beta2"
+_TRAINER = "trainer.kubeflow.org/v1alpha1"
 _OCM = "cluster.open-cluster-management.io"
 
 
@@ -24,10 +26,38 @@ class Resource(NamedTuple):
         """As kubectl prints it: `job.batch`."""
         return f"{self.kind.lower()}.{self.group}".rstrip(".")
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (
+            self.kind.lower(),
+            self.plural,
+            self.qualified,
+            f"{self.plural}.{self.group}",
+            *self.short_names,
+        )
+
+    @property
+    def is_job(self) -> bool:
+        """Any kind that is not built in was added by a JobKind."""
+        return self in JOB_RESOURCES or self.kind not in BY_KIND
+
 
 WORKLOADS = Resource("Workload", "workloads", _KUEUE, True, ("wl", "kwl"))
 JOBS = Resource("Job", "jobs", "batch/v1", True)
+PODS = Resource("Pod", "pods", "v1", True, ("po",))
+NODES = Resource("Node", "nodes", "v1")
 CLUSTERS = Resource("Cluster", "clusters", "roadstead.dev/v1alpha1")
+JOB_RESOURCES = (
+    JOBS,
+    PODS,
+    Resource("PodGroup", "podgroups", CLUSTERS.api_version, True),
+    Resource("SparkApplication", "sparkapplications", "sparkoperator.k8s.io/v1beta2", True, ("sparkapp",)),
+    Resource("JobSet", "jobsets", "jobset.x-k8s.io/v1alpha2", True),
+    Resource("PyTorchJob", "pytorchjobs", "kubeflow.org/v1", True),
+    Resource("MPIJob", "mpijobs", "kubeflow.org/v2beta1", True),
+    Resource("TrainJob", "trainjobs", _TRAINER, True),
+    Resource("RayJob", "rayjobs", "ray.io/v1", True),
+)
 CONFIGURATION_RESOURCES = (
     Resource("AdmissionCheck", "admissionchecks", _KUEUE, short_names=("ac",)),
     Resource("ClusterQueue", "clusterqueues", _KUEUE, short_names=("cq",)),
@@ -39,6 +69,12 @@ CONFIGURATION_RESOURCES = (
     Resource("Namespace", "namespaces", "v1", short_names=("ns",)),
     Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io/v1", short_names=("pc",)),
     Resource("ResourceFlavor", "resourceflavors", _KUEUE, short_names=("rf", "flavor", "flavors")),
+    Resource("Topology", "topologies", _KUEUE),
+    Resource("LimitRange", "limitranges", "v1", True, ("limits",)),
+    Resource("RuntimeClass", "runtimeclasses", "node.k8s.io/v1"),
+    Resource("ClusterTrainingRuntime", "clustertrainingruntimes", _TRAINER),
+    Resource("TrainingRuntime", "trainingruntimes", _TRAINER, True),
+    Resource("JobKind", "jobkinds", CLUSTERS.api_version),
     Resource("Cordon", "cordons", CLUSTERS.api_version),
     Resource("AddOnPlacementScore", "addonplacementscores", f"{_OCM}/v1alpha1", True),
     Resource("ManagedCluster", "managedclusters", f"{_OCM}/v1", short_names=("mcl",)),
@@ -50,24 +86,18 @@ CONFIGURATION_RESOURCES = (
     Resource("PlacementDecision", "placementdecisions", f"{_OCM}/v1beta1", True),
     Resource("WorkloadPriorityClass", "workloadpriorityclasses", _KUEUE, short_names=("wpc",)),
 )
-RESOURCES = (WORKLOADS, JOBS, CLUSTERS, *CONFIGURATION_RESOURCES)
+RESOURCES = (WORKLOADS, *JOB_RESOURCES, CLUSTERS, *CONFIGURATION_RESOURCES)
 BY_KIND = {resource.kind: resource for resource in RESOURCES}
 
-_BY_NAME = {
-    name: resource
-    for resource in RESOURCES
-    for name in (
-        resource.kind.lower(),
-        resource.plural,
-        resource.qualified,
-        f"{resource.plural}.{resource.group}",
-        *resource.short_names,
-    )
-}
+_BY_NAME = {name: resource for resource in RESOURCES for name in resource.names}
 
 
-def find_resource(name: str) -> Resource:
-    if name.lower() not in _BY_NAME:
-        known = ", ".join(resource.plural for resource in RESOURCES)
-        raise NotFoundError(f"there is no resource type {quoted(name)}; the types are {known}")
-    return _BY_NAME[name.lower()]
+def find_resource(name: str, added: Iterable[Resource] = ()) -> Resource:
+    if found := _BY_NAME.get(name.lower()):
+        return found
+    added = list(added)
+    for resource in added:
+        if name.lower() in resource.names:
+            return resource
+    known = ", ".join(resource.plural for resource in (*RESOURCES, *added))
+    raise NotFoundError(f"there is no resource type {quoted(name)}; the types are {known}")

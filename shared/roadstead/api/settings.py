@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from roadstead.api.annotations import read_dispatcher
-from roadstead.api.decode import Strict
+from roadstead.api.decode import Partial, Strict
 from roadstead.api.meta import check_dns_label
 from roadstead.api.quantity import parse_duration
 from roadstead.errors import InvalidError
 
 ALL_AT_ONCE = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
 
+DISABLE_PODS_READY = "DisableWaitForPodsReady"
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 FAIR_STRATEGIES: tuple[FairStrategy, ...] = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
 
@@ -44,9 +45,12 @@ _GATES_ON = frozenset(
         "MultiKueueIncrementalDispatcherConfig",
         "MultiKueueManagerQuotaAutomation",
         "MultiKueueOrchestratedPreemption",
+        "PartialAdmission",
         "PrioritySortingWithinCohort",
         "ReclaimablePods",
         "SchedulingEquivalenceHashing",
+        "SparkApplicationIntegration",
+        "TopologyAwareScheduling",
         "WorkloadPriorityClassDefaulting",
     }
 )
@@ -97,6 +101,28 @@ class ResourceSettings(Strict, frozen=True):
     device_class_mappings: Any = None
 
 
+class RequeuingStrategy(Strict, frozen=True):
+    timestamp: Literal["Eviction", "Creation"] = "Eviction"
+    backoff_limit_count: Annotated[int, Meta(ge=0)] | None = None
+    backoff_base_seconds: Annotated[int, Meta(ge=0, le=2**31)] = 60
+    backoff_max_seconds: Annotated[int, Meta(ge=0, le=2**31)] = 3600
+
+
+class WaitForPodsReady(Strict, frozen=True):
+    timeout: str = "30m"
+    recovery_timeout: str | None = None
+    block_admission: bool = False
+    requeuing_strategy: RequeuingStrategy = RequeuingStrategy()
+
+
+class Readiness(Partial, frozen=True):
+    """What waitForPodsReady asks of a worker, in seconds. 0 is no limit."""
+
+    timeout: float = 1800.0
+    recovery: float = 1800.0
+    one_at_a_time: bool = False
+
+
 class Configuration(Strict, frozen=True):
     namespace: str = "roadstead-system"
     fair_sharing: FairSharingSettings | None = None
@@ -107,8 +133,21 @@ class Configuration(Strict, frozen=True):
     feature_gates: dict[str, bool] = {}
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: Any = None
-    wait_for_pods_ready: Any = None
+    wait_for_pods_ready: WaitForPodsReady | None = None
     object_retention_policies: Any = None
+
+    @property
+    def readiness(self) -> Readiness | None:
+        """None if nothing is said about it."""
+        if self.feature_gates.get(DISABLE_PODS_READY):
+            return Readiness(0.0, 0.0)
+        if (given := self.wait_for_pods_ready) is None:
+            return None
+        timeout = parse_duration(given.timeout, "waitForPodsReady.timeout") or Readiness().timeout
+        if given.recovery_timeout is None:
+            return Readiness(timeout, timeout, given.block_admission)
+        recovery = parse_duration(given.recovery_timeout, "waitForPodsReady.recoveryTimeout")
+        return Readiness(timeout, recovery, given.block_admission)
 
 
 def check_configuration(settings: Configuration) -> list[str]:
@@ -123,13 +162,15 @@ def check_configuration(settings: Configuration) -> list[str]:
         "objectRetentionPolicies": settings.object_retention_policies,
         "resources.deviceClassMappings": settings.resources.device_class_mappings,
         "resources.transformations": settings.resources.transformations,
-        "waitForPodsReady": settings.wait_for_pods_ready is not None,
     } | {
-        f"featureGates.{gate}": not on or gate not in _GATES_ON for gate, on in settings.feature_gates.items()
+        f"featureGates.{gate}": gate != DISABLE_PODS_READY and (not on or gate not in _GATES_ON)
+        for gate, on in settings.feature_gates.items()
     }
+    _ = settings.readiness
     for field, is_set in unsupported.items():
         if is_set:
-            raise InvalidError(field, "this setting is not supported; remove it")
+            hint = ", and add the kind with a JobKind" if field.endswith("externalFrameworks") else ""
+            raise InvalidError(field, f"this setting is not supported; remove it{hint}")
     strategies = settings.fair_sharing.preemption_strategies if settings.fair_sharing else ()
     if len(strategies) > 1 and strategies != FAIR_STRATEGIES:
         raise InvalidError(

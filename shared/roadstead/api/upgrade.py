@@ -3,7 +3,7 @@
 from typing import Any
 
 from roadstead.api.documents import Manifest
-from roadstead.api.settings import FAIR_STRATEGIES
+from roadstead.api.settings import DISABLE_PODS_READY, FAIR_STRATEGIES
 from roadstead.errors import InvalidError
 
 # Where a v1beta2 field came from, so that an error can use the name that was written.
@@ -62,5 +62,7 @@ def _configuration(body: Manifest) -> None:
                 raise InvalidError(f"{section}.enable", "expected true or false")
             if not enabled:
                 del body[section]
+                if section == "waitForPodsReady" and isinstance(gates := body.get("featureGates", {}), dict):
+                    body["featureGates"] = gates | {DISABLE_PODS_READY: True}
             elif section == "fairSharing":
                 fields.setdefault("preemptionStrategies", list(FAIR_STRATEGIES))

@@ -17,7 +17,9 @@ _BUILT_IN_CHECKS = {
 def check_resource_flavor(flavor: kueue.ResourceFlavor) -> list[str]:
     spec = flavor.spec
     if spec.topology_name:
-        raise InvalidError("spec.topologyName", "topology-aware scheduling is not supported")
+        check_name(spec.topology_name, "spec.topologyName")
+        if not spec.node_labels:
+            raise InvalidError("spec.nodeLabels", "needs at least one label when there is a topologyName")
     check_labels(spec.node_labels, "spec.nodeLabels")
     for index, taint in enumerate(spec.node_taints):
         check_label_key(taint.key, f"spec.nodeTaints[{index}].key")
@@ -25,6 +27,16 @@ def check_resource_flavor(flavor: kueue.ResourceFlavor) -> list[str]:
     _check_unique((f"{taint.key}:{taint.effect}" for taint in spec.node_taints), "spec.nodeTaints")
     for index, toleration in enumerate(spec.tolerations):
         toleration.check(f"spec.tolerations[{index}]")
+    return []
+
+
+def check_topology(topology: kueue.Topology) -> list[str]:
+    labels = [level.node_label for level in topology.spec.levels]
+    for index, label in enumerate(labels):
+        check_label_key(label, f"spec.levels[{index}].nodeLabel")
+    _check_unique(labels, "spec.levels")
+    if "kubernetes.io/hostname" in labels[:-1]:
+        raise InvalidError("spec.levels", "kubernetes.io/hostname may only be the lowest level")
     return []
 
 

@@ -5,14 +5,15 @@ from functools import cache, partial
 
 from roadstead.admission.accounts import Charges
 from roadstead.admission.engine import Engine
-from roadstead.admission.job import Job, shape_of
-from roadstead.admission.plan import bind, decode_shape
+from roadstead.admission.job import Job, decode_shape, shape_of
+from roadstead.admission.plan import bind
 from roadstead.admission.reach import ABSENT, CORDONED, Reach
 from roadstead.admission.tree import Queue
 from roadstead.api import annotations
 from roadstead.api.annotations import Routing
 from roadstead.api.catalog import Catalog, Problem
 from roadstead.api.selectors import parse_selector
+from roadstead.api.settings import Readiness
 from roadstead.fleet.clusters import ClusterIndex
 from roadstead.fleet.strategy import strategy_of
 
@@ -28,6 +29,7 @@ class FleetMap:
         self.index = index
         self.strategy = cache(partial(strategy_of, catalog))
         self.prices = cache(partial(_prices_of, catalog))
+        self.readiness = catalog.settings.readiness or Readiness()
         self._models: dict[str, Engine] = {}
         self._reaches: dict[tuple[str, str, str, str, Routing], Reach] = {}
 
@@ -121,7 +123,7 @@ class FleetMap:
         if not site.has_quota:
             return None
         if name not in self._models:
-            self._models[name] = Engine()
+            self._models[name] = Engine(on_worker=True)
             self._models[name].configure(site.catalog)
         found, problem = self._models[name].route(namespace, local_queue, queue)
         if problem is not None or found is None:

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from roadstead.admission.job import Job, shape_of
-from roadstead.api import kueue
+from roadstead.api import kueue, pod_objects
 from roadstead.api.catalog import Catalog
 from roadstead.api.documents import DocumentError, Manifest, read_documents
 from roadstead.api.objects import ConfigObject, read_object
 from roadstead.api.resources import CONFIGURATION_RESOURCES
+from roadstead.api.settings import Readiness
 from roadstead.errors import InvalidError
+from roadstead.jobs.environment import NO_ENVIRONMENT, Environment
+from roadstead.jobs.footprint import objection
 from roadstead.protocol.machine import encoded_size
 from roadstead.protocol.records import Posting, SiteRecord
 
@@ -33,6 +37,7 @@ _OPEN_DOOR: list[Manifest] = [
 
 # A cluster's record is one message. Past this, the manager does without and treats its capacity as unknown.
 _MOST_RECORD_BYTES = 400 * 2**10
+_OBJECTIONS_REMEMBERED = 4096
 
 
 @dataclass(frozen=True)
@@ -43,11 +48,16 @@ class Site:
     """None if any will do."""
     unusable: tuple[str, ...] = ()
     """Objects of the cluster that could not be used, and why."""
+    environment: Environment = NO_ENVIRONMENT
+    kinds: tuple[str, ...] | None = None
+    """Those that it can run. None if it was not told."""
+    _objections: dict[tuple[str, str, str, bytes], str] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, objects: Iterable[ConfigObject]) -> "Site":
         catalog = Catalog(objects)
-        return cls(catalog, True) if catalog.every("ClusterQueue") else cls(open_catalog(), False)
+        has_quota = bool(catalog.every("ClusterQueue"))
+        return cls(catalog if has_quota else open_catalog(), has_quota, environment=Environment.of(catalog))
 
     @classmethod
     def from_record(cls, record: SiteRecord) -> "Site":
@@ -60,7 +70,8 @@ class Site:
     def record(self) -> SiteRecord:
         selectors = (item.body.spec.namespace_selector for item in self.catalog.every("ClusterQueue"))
         picky = any(each and (each.match_labels or each.match_expressions) for each in selectors)
-        kinds = (kind.kind for kind in CONFIGURATION_RESOURCES if picky or kind.kind != "Namespace")
+        left_out = (*pod_objects.KINDS, "" if picky else "Namespace")
+        kinds = (kind.kind for kind in CONFIGURATION_RESOURCES if kind.kind not in left_out)
         objects = tuple(
             _without_annotations(item.manifest) for kind in kinds for item in self.catalog.every(kind)
         )
@@ -75,6 +86,30 @@ class Site:
         if self.namespaces is not None and namespace not in self.namespaces:
             return f"it has no namespace {namespace}; create it there, or give its agent --create-namespaces"
         return ""
+
+    def objection(self, job: Posting) -> str:
+        """Why the agent declines the job, whatever its quota. Empty if it does not."""
+        if refusal := self.refusal(job.namespace):
+            return refusal
+        kind = self.environment.kinds.get(job.kind)
+        if kind is None or (self.kinds is not None and job.kind not in self.kinds):
+            return f"it does not serve the kind {job.kind}"
+        if not job.sketch:
+            return ""
+        key = (job.kind, job.namespace, job.sketch, shape_of(job.pod_sets))
+        if key not in self._objections:
+            if len(self._objections) > _OBJECTIONS_REMEMBERED:
+                self._objections.clear()
+            self._objections[key] = objection(kind, job.namespace, job.sketch, job.pod_sets, self.environment)
+        return self._objections[key]
+
+    def readiness(self, job: Posting) -> Readiness:
+        """The worker's own waitForPodsReady goes before the manager's."""
+        return self._own_readiness or job.readiness
+
+    @cached_property
+    def _own_readiness(self) -> Readiness | None:
+        return self.catalog.settings.readiness
 
     def with_hints(self, problem: str) -> str:
         return "; ".join([problem, *self.unusable[:3]])
@@ -94,6 +129,7 @@ class Site:
             None,
             job.priority,
             fallback,
+            traits=job.traits,
         )
 
 

@@ -1,20 +1,21 @@
 """batch/v1 Job."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Literal
 
-from msgspec import Meta
-
+from roadstead.api.annotations import read_switch
 from roadstead.api.decode import Partial, convert
 from roadstead.api.documents import Manifest
+from roadstead.api.pod_objects import Count
 from roadstead.api.resources import JOBS
-from roadstead.errors import InvalidError
-from roadstead.jobs.kind import Progress
-from roadstead.jobs.needs import Need, references
-from roadstead.jobs.pods import NodePlacement, PodSet, PodTemplate, place_pod, read_pod_set
+from roadstead.errors import InvalidError, quoted
+from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, result_by_condition, role_at
+from roadstead.jobs.paths import dig, put, without
+from roadstead.jobs.pods import PodPatch, PodTemplate, patch_template
 
-Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
-
+MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
+COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
+_TEMPLATE = ("spec", "template")
 # The API server adds these for one incarnation of a Job, and refuses them on any other.
 CONTROLLER_LABELS = frozenset(
     {"batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name", "controller-uid", "job-name"}
@@ -32,62 +33,88 @@ class JobSpec(Partial, frozen=True):
     ttl_seconds_after_finished: Count | None = None
 
 
-def _width(parallelism: int, completions: int | None) -> int:
+def width(parallelism: int, completions: int | None) -> int:
     return parallelism if completions is None else min(parallelism, completions)
 
 
-class BatchJob:
+class BatchJob(JobKind):
     resource = JOBS
     framework = "batch/job"
+    ttl = ("spec", "ttlSecondsAfterFinished")
 
-    def clean(self, spec: Manifest) -> Manifest:
-        spec = {key: value for key, value in spec.items() if key not in ("suspend", "managedBy")}
-        if spec.get("manualSelector") or spec.pop("selector", None) is None:
-            return spec
-        template = spec.get("template")
-        metadata = template.get("metadata") if isinstance(template, dict) else None
-        if isinstance(metadata, dict) and isinstance(labels := metadata.get("labels"), dict):
-            kept = {key: value for key, value in labels.items() if key not in CONTROLLER_LABELS}
-            spec["template"] = spec["template"] | {"metadata": metadata | {"labels": kept}}
-        return spec
+    def clean(self, job: Manifest) -> Manifest:
+        job = super().clean(job)
+        if job["spec"].get("manualSelector") or job["spec"].get("selector") is None:
+            return job
+        for label in CONTROLLER_LABELS:
+            job = without(job, (*_TEMPLATE, "metadata", "labels", label))
+        return without(job, ("spec", "selector"))
 
-    def footprint(self, spec: Manifest) -> tuple[tuple[PodSet, ...], str]:
-        job = convert(spec, JobSpec, "spec")
-        pod = job.template.spec
-        if pod.restart_policy not in ("", "Never", "OnFailure"):
+    def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
+        spec = convert(job["spec"], JobSpec, "spec")
+        if spec.template.spec.restart_policy not in ("", "Never", "OnFailure"):
             raise InvalidError("spec.template.spec.restartPolicy", "must be Never or OnFailure")
-        if job.completion_mode == "Indexed" and job.completions is None and "parallelism" in spec:
+        if spec.completion_mode == "Indexed" and spec.completions is None and "parallelism" in job["spec"]:
             raise InvalidError("spec.completions", "is required when completionMode is Indexed")
-        count = _width(job.parallelism, job.completions)
-        return (read_pod_set("main", count, pod, "spec.template.spec"),), pod.priority_class_name
+        role = role_at(job, "main", width(spec.parallelism, spec.completions), _TEMPLATE)
+        role.min_count = _min_count(job["metadata"].get("annotations", {}), role.count)
+        if _completions_follow(job) and (spec.completion_mode, spec.completions) != (
+            "Indexed",
+            spec.parallelism,
+        ):
+            raise InvalidError(
+                f"metadata.annotations[{COMPLETIONS_FOLLOW}]",
+                "needs an Indexed job whose completions equal its parallelism",
+            )
+        return [role]
 
-    def references(self, spec: Manifest) -> dict[Need, bool]:
-        return references(spec["template"]["spec"], "spec.template.spec")
+    def place(self, job: Manifest, patches: Mapping[str, PodPatch], runtimes: Runtimes) -> Manifest:
+        patch = patches["main"]
+        placed: Manifest = put(job, _TEMPLATE, patch_template(dig(job, _TEMPLATE), patch))
+        if patch.count < _width_of(job["spec"]):
+            placed["spec"]["parallelism"] = patch.count
+            if _completions_follow(job):
+                placed["spec"]["completions"] = patch.count
+        return placed
 
-    def place(self, spec: Manifest, placements: Sequence[NodePlacement]) -> Manifest:
-        template = spec["template"]
-        return spec | {"template": template | {"spec": place_pod(template["spec"], placements[0])}}
-
-    def label_pods(self, spec: Manifest, labels: dict[str, str]) -> Manifest:
-        metadata = spec["template"].get("metadata") or {}
-        metadata = metadata | {"labels": (metadata.get("labels") or {}) | labels}
-        return spec | {"template": spec["template"] | {"metadata": metadata}}
-
-    def suspension(self, suspended: bool) -> Manifest:
-        return {"suspend": suspended}
-
-    def progress(self, spec: Manifest, status: Manifest) -> Progress:
-        for condition in status.get("conditions") or ():
-            if condition["status"] == "True" and condition["type"] in ("Complete", "Failed"):
-                message = condition.get("message") or condition.get("reason") or ""
-                return Progress("succeeded" if condition["type"] == "Complete" else "failed", message)
-        parallelism, completions = spec.get("parallelism"), spec.get("completions")
-        count = _width(1 if parallelism is None else parallelism, completions)
+    def progress(self, job: Manifest) -> Progress:
+        if result := result_by_condition(job, "Complete", "Failed"):
+            return result
+        status, completions, count = (
+            job.get("status", {}),
+            job["spec"].get("completions"),
+            _width_of(job["spec"]),
+        )
         succeeded = status.get("succeeded", 0)
         uncounted = len((status.get("uncountedTerminatedPods") or {}).get("succeeded") or ())
         remaining = max(0, (count if completions is None else completions) - succeeded)
+        ready = status.get("ready", 0)
+        # Then pods that are missing will not be replaced.
+        winding_down = (completions is None and succeeded) or status.get("failedIndexes")
         return Progress(
             active=bool(status.get("active") or status.get("terminating")),
-            ready=status.get("ready", 0) + succeeded + uncounted >= count,
+            ready=ready + succeeded + uncounted >= count
+            or bool(winding_down and ready >= status.get("active", 0)),
             needed={"main": remaining} if remaining < count else {},
         )
+
+
+def _width_of(spec: Manifest) -> int:
+    parallelism = spec.get("parallelism")
+    return width(1 if parallelism is None else parallelism, spec.get("completions"))
+
+
+def _completions_follow(job: Manifest) -> bool:
+    text = job["metadata"].get("annotations", {}).get(COMPLETIONS_FOLLOW, "false")
+    return read_switch(text, f"metadata.annotations[{COMPLETIONS_FOLLOW}]")
+
+
+def _min_count(annotations: dict[str, str], count: int) -> int:
+    if (text := annotations.get(MIN_PARALLELISM)) is None:
+        return 0
+    if not (text.isascii() and text.isdigit() and len(text) < 11 and 0 < int(text) < count):
+        raise InvalidError(
+            f"metadata.annotations[{MIN_PARALLELISM}]",
+            f"{quoted(text)} must be a whole number above 0 and below the job's {count} pods",
+        )
+    return int(text)

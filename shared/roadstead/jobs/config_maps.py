@@ -3,6 +3,7 @@
 import base64
 import binascii
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -56,7 +57,7 @@ def read_config_map(manifest: Manifest, namespace: str) -> ConfigMap:
     return ConfigMap(metadata, encode_manifest(head | msgspec.to_builtins(_Body(body.data, binary))))
 
 
-def bundle(config_maps: list[ConfigMap]) -> bytes:
+def bundle(config_maps: Iterable[ConfigMap]) -> bytes:
     """A JSON list, the same whatever order they came in."""
     data = b"[" + b",".join(sorted(each.manifest for each in config_maps)) + b"]"
     if len(data) > MAX_BYTES_WITH_A_JOB:

@@ -1,14 +1,19 @@
-"""The interface of a job kind."""
+"""The interface of a job kind, and what most kinds do alike."""
 
-from collections.abc import Sequence
-from typing import Literal, Protocol
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 import msgspec
 
+from roadstead.api.decode import convert
 from roadstead.api.documents import Manifest
+from roadstead.api.pod_objects import RuntimeSpec
 from roadstead.api.resources import Resource
-from roadstead.jobs.needs import Need
-from roadstead.jobs.pods import NodePlacement, PodSet
+from roadstead.api.yaml_reader import field_path
+from roadstead.jobs.paths import Path, dig, put, without
+from roadstead.jobs.pods import PodPatch, patch_template
+from roadstead.jobs.requests import Amounts
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -22,28 +27,119 @@ class Progress(msgspec.Struct, frozen=True):
     """Pod sets that will never again need all their pods, with how many they do need."""
 
 
-class JobKind(Protocol):
-    """No method changes its arguments."""
+@dataclass(slots=True)
+class Role:
+    """A group of like pods, before it is measured."""
+
+    name: str
+    count: int
+    template: Any
+    """The pods as they will be created, with what the operator adds."""
+    path: Path
+    """Where the template is in the job, or what comes closest."""
+    min_count: int = 0
+    floor: Amounts = field(default_factory=dict)
+    scaling: tuple[str, str] | None = None
+    """If the count is not stated, or may change: the field, and what would fix it."""
+    unstated: dict[str, str] | None = None
+    """By resource, the field that would state its request, where that is not a container's own."""
+    origin: str = ""
+    """The object that has the template, if that is not the job."""
+
+    @property
+    def field(self) -> str:
+        """To go in front of the template's own fields."""
+        prefix = f"{field_path(list(self.path))}." if self.path else ""
+        return f"{self.origin}: {prefix}" if self.origin else prefix
+
+
+class Runtimes(Protocol):
+    def runtime(self, kind: str, namespace: str, name: str) -> RuntimeSpec | None: ...
+
+
+class JobKind:
+    """Paths start at the top of the manifest. No method changes its arguments."""
 
     resource: Resource
     framework: str
     """Its name in Kueue's `integrations.frameworks`."""
+    suspend: Path = ("spec", "suspend")
+    managed_by: Path = ("spec", "managedBy")
+    ttl: Path = ()
+    """The field that makes its controller delete it once it has finished."""
+    priority_class: Path = ()
+    """A field that goes before its pods' own PriorityClass."""
+    essential: tuple[Path, ...] = ()
+    """Beside `suspend`, the fields without which a cluster's version of the kind cannot be queued."""
+    operator = ""
+    """What a cluster must run for it, if that is not part of Kubernetes."""
+    lingers = False
+    """Its pods may be meant to outlive its result, so they are waited for and not removed."""
 
-    def clean(self, spec: Manifest) -> Manifest:
-        """The spec without what a cluster or a queue put into it."""
+    def clean(self, job: Manifest) -> Manifest:
+        """The job without what a cluster or a queue put into its spec."""
+        job = without(without(job, self.suspend), self.managed_by)
+        for depth in range(len(self.suspend) - 1, 1, -1):  # What is there only to hold `suspend`.
+            path = self.suspend[:depth]
+            if not convert(dig(job, path) or {}, dict, field_path(list(path))):
+                job = without(job, path)
+        return job
 
-    def footprint(self, spec: Manifest) -> tuple[tuple[PodSet, ...], str]:
-        """Validate the spec. Give its pod sets and its pods' PriorityClass."""
+    def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
+        """Validates the job too."""
+        raise NotImplementedError
 
-    def references(self, spec: Manifest) -> dict[Need, bool]:
-        """The objects that its pods name, and whether they cannot start without each."""
+    def recipe(self, job: Manifest) -> Manifest:
+        """If the roles depend on a cluster's objects: as little of the spec as gives their sizes."""
+        return {}
 
-    def place(self, spec: Manifest, placements: Sequence[NodePlacement]) -> Manifest:
-        """The spec with each pod set's node selector and tolerations added."""
+    def notes(self, job: Manifest) -> list[str]:
+        """What its owner may not expect of a valid job."""
+        return []
 
-    def label_pods(self, spec: Manifest, labels: dict[str, str]) -> Manifest: ...
+    def place(self, job: Manifest, patches: Mapping[str, PodPatch], runtimes: Runtimes) -> Manifest:
+        for role in self.roles(job, runtimes):
+            job = put(job, role.path, patch_template(dig(job, role.path), patches[role.name]))
+        return job
 
-    def suspension(self, suspended: bool) -> Manifest:
-        """A merge patch for the spec."""
+    def suspended(self, job: Manifest, suspend: bool) -> Manifest:
+        """Of an empty job this makes a merge patch."""
+        changed: Manifest = put(job, self.suspend, suspend)
+        return changed
 
-    def progress(self, spec: Manifest, status: Manifest) -> Progress: ...
+    def is_suspended(self, job: Manifest) -> bool:
+        return bool(dig(job, self.suspend))
+
+    def progress(self, job: Manifest) -> Progress:
+        """Of the object on a cluster, with its status."""
+        raise NotImplementedError
+
+
+def role_at(job: Manifest, name: str, count: int, path: Path) -> Role:
+    return Role(name, count, dig(job, path) or {}, path)
+
+
+def conditions_in(status: object) -> list[Manifest]:
+    """Those that are well formed. Nothing vouches for a custom resource's status."""
+    found = dig(status, ("conditions",))
+    return [
+        each
+        for each in (found if isinstance(found, list) else ())
+        if isinstance(dig(each, ("type",)), str) and isinstance(each.get("status"), str)
+    ]
+
+
+def true_conditions(job: Manifest) -> dict[str, Manifest]:
+    return {each["type"]: each for each in conditions_in(job.get("status")) if each["status"] == "True"}
+
+
+def result_by_condition(job: Manifest, succeeded: str, failed: str) -> Progress | None:
+    for kind, condition in true_conditions(job).items():
+        if kind in (succeeded, failed):
+            message = str(condition.get("message") or condition.get("reason") or "")
+            return Progress("succeeded" if kind == succeeded else "failed", message)
+    return None
+
+
+def any_active(statuses: Iterable[Manifest | None]) -> bool:
+    return any((each or {}).get("active") for each in statuses)

@@ -1,6 +1,7 @@
 """The objects that a pod refers to, and that a worker must have before it can run it."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 from roadstead.api.documents import Manifest
@@ -44,10 +45,10 @@ class Need(NamedTuple):
     name: str
 
 
-def references(pod: Manifest, field: str) -> dict[Need, bool]:
-    """Each object that a raw pod spec names, and whether the pod cannot start without it."""
+def references(pods: list[Manifest], field: str) -> dict[Need, bool]:
+    """Each object that these raw pod specs name, and whether a pod cannot start without it."""
     found: dict[Need, bool] = {}
-    for steps, kind in _PATHS:
+    for pod, (steps, kind) in product(pods, _PATHS):
         if steps[0] in pod:
             for holder in _walk(pod, steps[:-1]):
                 if (

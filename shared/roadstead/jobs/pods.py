@@ -1,19 +1,26 @@
 """Pod sets: what a group of like pods requests, and where they may run."""
 
-from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from roadstead.api.decode import Partial, convert
 from roadstead.api.documents import Manifest
 from roadstead.api.meta import check_dns_label, check_label_key, check_labels
-from roadstead.api.quantity import LARGEST, parse_thousandths, to_amount
+from roadstead.api.quantity import LARGEST
 from roadstead.api.selectors import Requirement, Toleration
 from roadstead.errors import InvalidError, quoted
+from roadstead.jobs.requests import Amounts, Ask, PodSize, read_amounts, read_ask
 
 # A pod set is copied into many records, so what it may carry is bounded.
 MAX_POD_SET_BYTES = 32 * 2**10
+TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
+POD_SET_LABEL = "roadstead.dev/pod-set"
+
+TopologyMode = Literal["required", "preferred", "unconstrained"]
+
+_TOPOLOGY_PREFIX = "kueue.x-k8s.io/podset-"
+_MODES: tuple[TopologyMode, ...] = ("required", "preferred", "unconstrained")
 
 
 class NodePlacement(Partial, frozen=True):
@@ -27,6 +34,13 @@ class NodePlacement(Partial, frozen=True):
         return NodePlacement(self.node_selector | other.node_selector, (*self.tolerations, *added))
 
 
+class TopologyRequest(Partial, frozen=True):
+    mode: TopologyMode
+    level: str = ""
+    group: str = ""
+    """Pod sets of one group go into one domain together."""
+
+
 class PodSet(Partial, frozen=True):
     name: str
     count: int
@@ -37,6 +51,19 @@ class PodSet(Partial, frozen=True):
     """Required node affinity: a node must meet every requirement of any one term."""
     barred: dict[str, tuple[str, ...]] = {}
     """For a worker, by resource: flavors that the manager's queue lists but did not charge."""
+    min_count: int = 0
+    """If it may start with fewer pods than `count`, how many it must have."""
+    topology: TopologyRequest | None = None
+
+
+class PodPatch(Partial, frozen=True):
+    """What admission does to the pods of one set."""
+
+    count: int
+    placement: NodePlacement = NodePlacement()
+    labels: dict[str, str] = {}
+    gated: bool = False
+    """They wait for the agent to give each its topology domain."""
 
 
 class Resources(Partial, frozen=True):
@@ -85,6 +112,8 @@ class PodSpec(Partial, frozen=True):
     restart_policy: str = ""
     resources: Resources = Resources()
     overhead: dict[str, Any] = {}
+    runtime_class_name: Annotated[str, msgspec.Meta(max_length=253)] = ""
+    scheduling_gates: tuple[dict[str, str], ...] = ()
     node_selector: dict[str, Any] = {}
     tolerations: tuple[Toleration, ...] = ()
     affinity: _Affinity = _Affinity()
@@ -102,7 +131,10 @@ class PodTemplate(Partial, frozen=True):
     metadata: TemplateMetadata = TemplateMetadata()
 
 
-def read_pod_set(name: str, count: int, pod: PodSpec, field: str) -> PodSet:
+def read_pod_set(name: str, count: int, requests: Amounts, template: PodTemplate, field: str) -> PodSet:
+    """`field` is the template's own, with a dot at its end unless it is the whole manifest."""
+    pod, topology = template.spec, read_topology(template.metadata.annotations, f"{field}metadata")
+    field += "spec"
     _check_container_names(pod, field)
     check_labels(pod.node_selector, f"{field}.nodeSelector")
     for index, toleration in enumerate(pod.tolerations):
@@ -111,18 +143,61 @@ def read_pod_set(name: str, count: int, pod: PodSpec, field: str) -> PodSet:
     for index, term in enumerate(terms):
         for position, requirement in enumerate(term):
             requirement.check(f"{field}.affinity.nodeAffinity...[{index}].matchExpressions[{position}]")
-    requests = {
-        resource: to_amount(resource, thousandths)
-        for resource, thousandths in sorted(_requests(pod, field).items())
-    }
     for resource, amount in requests.items():
         if amount * max(count, 1) > LARGEST:
             raise InvalidError(field, f"the pods request more {resource} than can be counted")
-    pod_set = PodSet(name, count, requests, NodePlacement(pod.node_selector, pod.tolerations), terms)
+    placement = NodePlacement(pod.node_selector, pod.tolerations)
+    pod_set = PodSet(name, count, requests, placement, terms, topology=topology)
     if len(msgspec.json.encode(pod_set)) > MAX_POD_SET_BYTES:
         limit = MAX_POD_SET_BYTES // 1024
         raise InvalidError(field, f"its resources, selectors and tolerations take more than {limit} KiB")
     return pod_set
+
+
+def read_topology(annotations: dict[str, str], metadata_field: str) -> TopologyRequest | None:
+    if not annotations:
+        return None
+    field = f"{metadata_field}.annotations[{_TOPOLOGY_PREFIX}%s]"
+    for key in annotations:
+        if key.startswith(f"{_TOPOLOGY_PREFIX}slice-"):
+            raise InvalidError(f"{metadata_field}.annotations[{key[:80]}]", "slices are not supported")
+    given = {
+        mode: annotations[key]
+        for mode in _MODES
+        if (key := f"{_TOPOLOGY_PREFIX}{mode}-topology") in annotations
+    }
+    if len(given) > 1:
+        raise InvalidError(
+            f"{metadata_field}.annotations", f"may ask for only one of {' and '.join(given)} topology"
+        )
+    if (group := annotations.get(f"{_TOPOLOGY_PREFIX}group-name", "")) and given.keys() <= {"unconstrained"}:
+        raise InvalidError(field % "group-name", "needs a required or preferred topology")
+    for mode, text in given.items():
+        if mode != "unconstrained":
+            check_label_key(text, field % f"{mode}-topology")
+            return TopologyRequest(mode, text, group)
+        if text.lower() not in ("true", "false"):
+            raise InvalidError(field % "unconstrained-topology", 'must be "true" or "false"')
+        return TopologyRequest(mode) if text.lower() == "true" else None
+    return None
+
+
+def patch_template(template: Manifest, patch: PodPatch) -> Manifest:
+    """A copy of a raw pod template, with all of the patch but its count."""
+    metadata, pod = template.get("metadata") or {}, place_pod(template.get("spec") or {}, patch.placement)
+    metadata = metadata | {"labels": (metadata.get("labels") or {}) | patch.labels}
+    return template | {"metadata": metadata, "spec": with_gate(pod, TOPOLOGY_GATE, patch.gated)}
+
+
+def with_gate(pod: Manifest, gate: str, closed: bool) -> Manifest:
+    """A raw pod spec with or without that scheduling gate."""
+    gates = [each for each in pod.get("schedulingGates") or () if each.get("name") != gate]
+    rest = {key: value for key, value in pod.items() if key != "schedulingGates"}
+    return rest | {"schedulingGates": gates + [{"name": gate}] * closed} if gates or closed else rest
+
+
+def has_gate(pod: Manifest, gate: str) -> bool:
+    return any(each.get("name") == gate for each in pod.get("schedulingGates") or ())
 
 
 def place_pod(pod: Manifest, placement: NodePlacement) -> Manifest:
@@ -150,45 +225,29 @@ def _check_container_names(pod: PodSpec, field: str) -> None:
             seen.add(container.name)
 
 
-def _requests(pod: PodSpec, field: str) -> Counter[str]:
-    """In thousandths, by the rule that kube-scheduler uses."""
-    total: Counter[str] = Counter()
-    init_peak: dict[str, int] = {}
-    for index, container in enumerate(pod.init_containers):
-        own = _container_requests(container.resources, f"{field}.initContainers[{index}].resources")
-        if container.restart_policy == "Always":  # A sidecar runs beside all that comes after it.
-            total.update(own)
-            continue
-        for resource, amount in own.items():
-            init_peak[resource] = max(init_peak.get(resource, 0), amount + total[resource])
-    for index, container in enumerate(pod.containers):
-        total.update(_container_requests(container.resources, f"{field}.containers[{index}].resources"))
-    for resource, amount in init_peak.items():
-        total[resource] = max(total[resource], amount)
-    for resource, amount in _container_requests(pod.resources, f"{field}.resources").items():
-        huge_pages = resource.startswith("hugepages-")
-        if resource not in ("cpu", "memory") and not huge_pages:
+def read_size(pod: PodSpec, field: str) -> PodSize:
+    whole = read_ask(pod.resources.requests, pod.resources.limits, f"{field}.resources")
+    for resource in whole.requests | whole.limits:
+        if resource not in ("cpu", "memory") and not resource.startswith("hugepages-"):
             raise InvalidError(
                 f"{field}.resources", f"may hold only cpu, memory and hugepages, not {resource}"
             )
-        if resource in pod.resources.requests or resource not in total or huge_pages:
-            total[resource] = amount
-    total.update(_amounts(pod.overhead, f"{field}.overhead"))
-    return total
+    return PodSize(
+        read_asks(pod.containers, f"{field}.containers"),
+        read_asks(pod.init_containers, f"{field}.initContainers"),
+        whole,
+        read_amounts(pod.overhead, f"{field}.overhead"),
+        pod.runtime_class_name,
+    )
 
 
-def _container_requests(resources: Resources, field: str) -> dict[str, int]:
-    limits = _amounts(resources.limits, f"{field}.limits")
-    requests = _amounts(resources.requests, f"{field}.requests")
-    for resource, limit in limits.items():
-        if requests.get(resource, 0) > limit:
-            raise InvalidError(f"{field}.requests.{resource}", "is greater than the limit")
-    return limits | requests
-
-
-def _amounts(quantities: dict[str, Any], field: str) -> dict[str, int]:
-    amounts = {}
-    for resource, value in quantities.items():
-        check_label_key(resource, field)
-        amounts[resource] = parse_thousandths(value, f"{field}.{resource}")
-    return amounts
+def read_asks(containers: tuple[Container, ...], field: str) -> tuple[Ask, ...]:
+    return tuple(
+        read_ask(
+            each.resources.requests,
+            each.resources.limits,
+            f"{field}[{index}].resources",
+            each.restart_policy == "Always",
+        )
+        for index, each in enumerate(containers)
+    )

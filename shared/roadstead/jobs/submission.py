@@ -13,10 +13,14 @@ from roadstead.api.documents import Manifest
 from roadstead.api.objects import read_type
 from roadstead.api.quantity import parse_seconds
 from roadstead.errors import InvalidError, quoted
-from roadstead.jobs import JOB_KINDS
 from roadstead.jobs.batch import CONTROLLER_LABELS
-from roadstead.jobs.needs import Need
+from roadstead.jobs.environment import NO_ENVIRONMENT, Environment
+from roadstead.jobs.footprint import Footprint, measure
+from roadstead.jobs.kind import JobKind
+from roadstead.jobs.paths import dig
+from roadstead.jobs.pod import PodGroup, group_of
 from roadstead.jobs.pods import PodSet
+from roadstead.jobs.rules import enforce, traits_of
 
 # A job's name becomes a label on its pods.
 MAX_NAME_LENGTH = 63
@@ -25,67 +29,101 @@ DEFAULT_QUEUE = "default"
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    kind: str
+    adapter: JobKind
     metadata: meta.Metadata
-    pod_sets: tuple[PodSet, ...]
-    pod_priority_class: str
+    footprint: Footprint
     max_run_seconds: float | None
     manifest: bytes
     """Without labels, which are kept beside it because the priority class may change."""
     digest: str
     """Equal for two submissions of the same job, whatever their priority classes."""
     routing: Routing
-    references: dict[Need, bool]
+    traits: tuple[str, ...]
+    lacking: int = 0
+    """For a pod group, how many members are yet to come."""
+
+    @property
+    def kind(self) -> str:
+        return self.adapter.resource.kind
+
+    @property
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        return self.footprint.pod_sets
 
 
-def is_job(manifest: Manifest) -> bool:
-    return read_type(manifest)[1] in JOB_KINDS
+def is_job(manifest: Manifest, environment: Environment = NO_ENVIRONMENT) -> bool:
+    return read_type(manifest)[1] in environment.kinds
 
 
-def read_job(manifest: Manifest, namespace: str = "", name_suffix: str = "") -> Submission:
+def is_group_member(manifest: Manifest) -> bool:
+    return manifest.get("kind") == "Pod" and bool(dig(manifest, ("metadata", "labels", meta.GROUP_LABEL)))
+
+
+def read_member(manifest: Manifest, namespace: str = "", name_suffix: str = "") -> Manifest:
+    """A pod as its group, which has no other member yet."""
+    kind = NO_ENVIRONMENT.kinds["Pod"]
+    _, pod = _cleaned(kind, manifest, namespace, name_suffix)
+    measure(kind, pod, NO_ENVIRONMENT)  # So that an error names the pod's own field.
+    return PodGroup().clean(group_of(pod))
+
+
+def read_job(
+    manifest: Manifest, namespace: str = "", name_suffix: str = "", environment: Environment = NO_ENVIRONMENT
+) -> Submission:
     """`name_suffix` completes a generateName."""
-    version, kind_name = read_type(manifest)
-    kind = JOB_KINDS[kind_name]
-    if version != kind.resource.api_version:
-        raise InvalidError(
-            "apiVersion", f"{quoted(version)} is not supported; use {kind.resource.api_version}"
-        )
-    metadata = _complete(meta.read_metadata(manifest, namespace), name_suffix)
-    spec = kind.clean(convert(manifest.get("spec") or {}, dict, "spec"))
-    unlabelled = msgspec.to_builtins(msgspec.structs.replace(metadata, labels={}, generate_name=""))
-    cleaned = {key: value for key, value in manifest.items() if key != "status"}
-    data = meta.encode_manifest(cleaned | {"metadata": unlabelled, "spec": spec})
+    if is_group_member(manifest):
+        manifest = read_member(manifest, namespace, name_suffix)
+    kind = environment.kinds[read_type(manifest)[1]]
+    metadata, job = _cleaned(kind, manifest, namespace, name_suffix)
+    unlabelled = {key: value for key, value in job["metadata"].items() if key != "labels"}
+    data = meta.encode_manifest(job | {"metadata": unlabelled})
     labels = {key: value for key, value in metadata.labels.items() if key != meta.PRIORITY_LABEL}
     digest = hashlib.blake2b(data + meta.encode_manifest({"metadata": {"labels": labels}}), digest_size=16)
-    pod_sets, pod_priority_class = kind.footprint(spec)
+    footprint = measure(kind, job, environment)
     return Submission(
-        kind_name,
+        kind,
         metadata,
-        pod_sets,
-        pod_priority_class,
+        footprint,
         _max_run_seconds(metadata),
         data,
         digest.hexdigest(),
         read_routing(metadata.annotations),
-        kind.references(spec),
+        traits_of(footprint, metadata.annotations),
+        kind.lacking(job) if isinstance(kind, PodGroup) else 0,
     )
 
 
+def _cleaned(
+    kind: JobKind, manifest: Manifest, namespace: str, suffix: str
+) -> tuple[meta.Metadata, Manifest]:
+    if (version := read_type(manifest)[0]) != kind.resource.api_version:
+        raise InvalidError(
+            "apiVersion", f"{quoted(version)} is not supported; use {kind.resource.api_version}"
+        )
+    metadata = _complete(meta.read_metadata(manifest, namespace), suffix)
+    job = {key: value for key, value in manifest.items() if key != "status"}
+    job["metadata"] = msgspec.to_builtins(msgspec.structs.replace(metadata, generate_name=""))
+    job["spec"] = convert(manifest.get("spec") or {}, dict, "spec")
+    return metadata, kind.clean(job)
+
+
 def local_queue_of(job: Submission, catalog: Catalog) -> str:
-    """Refuses a job that has no queue, or whose kind is switched off."""
-    frameworks, framework = catalog.settings.integrations.frameworks, JOB_KINDS[job.kind].framework
-    if frameworks is not None and framework not in frameworks:
+    """Refuses a job that has no queue, that breaks its queue's rules, or whose kind is switched off."""
+    frameworks, framework = catalog.settings.integrations.frameworks, job.adapter.framework
+    if frameworks is not None and framework and framework not in frameworks:
         raise InvalidError(
             "kind", f"is switched off: the Configuration's integrations.frameworks lacks {framework}"
         )
-    if queue := job.metadata.labels.get(meta.QUEUE_LABEL):
-        return str(queue)
-    if catalog.local_queue(job.metadata.namespace, DEFAULT_QUEUE) is None:
+    name = str(job.metadata.labels.get(meta.QUEUE_LABEL, ""))
+    local = catalog.local_queue(job.metadata.namespace, name or DEFAULT_QUEUE)
+    if local is None and not name:
         problem = (
             f"is required, since namespace {job.metadata.namespace} has no LocalQueue called {DEFAULT_QUEUE}"
         )
         raise InvalidError(f"metadata.labels[{meta.QUEUE_LABEL}]", problem)
-    return DEFAULT_QUEUE
+    if local is not None and job.traits and (queue := catalog.get("ClusterQueue", local.cluster_queue)):
+        enforce(queue, job.footprint, job.traits)
+    return name or DEFAULT_QUEUE
 
 
 def with_labels(manifest: bytes | msgspec.Raw, labels: dict[str, str]) -> Manifest:

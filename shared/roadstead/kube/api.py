@@ -19,6 +19,8 @@ from roadstead.api.resources import Resource
 from roadstead.errors import RoadsteadError
 
 _PAGE = 500
+# Each watch, and each log that is followed, takes one.
+_CONNECTIONS = 200
 
 Query = Mapping[str, str | int]
 
@@ -47,6 +49,7 @@ class KubeApi:
         self._kubeconfig = kubeconfig
         self._context = context
         self._configuration = Configuration()
+        self._configuration.connection_pool_maxsize = _CONNECTIONS
 
     async def __aenter__(self) -> "KubeApi":
         await self._load_credentials()

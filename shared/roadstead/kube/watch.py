@@ -23,8 +23,13 @@ class Follower(Protocol):
     def changed(self, item: Manifest, deleted: bool) -> None: ...
 
 
-async def follow(api: KubeApi, paths: Sequence[str], follower: Follower, selector: str = "") -> None:
-    """`paths` are the versions of one kind, the preferred one first."""
+async def follow(
+    api: KubeApi, paths: Sequence[str], follower: Follower, selector: str = "", *, optional: bool = False
+) -> None:
+    """`paths` are the versions of one kind, the preferred one first.
+
+    An `optional` kind that may not be read counts as one that is not served.
+    """
     pause, told = 0.1, ""
     while True:
         try:
@@ -40,6 +45,8 @@ async def follow(api: KubeApi, paths: Sequence[str], follower: Follower, selecto
             if error.status != 410 and str(error) != told:
                 told = str(error)
                 log.warning("cannot follow %s: %s", paths[0], error)
+            if error.status == 403 and optional:
+                await follower.listed(None)
         await asyncio.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

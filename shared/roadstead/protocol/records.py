@@ -8,6 +8,7 @@ from roadstead.admission.job import ANYWHERE, Admission
 from roadstead.api.annotations import Routing
 from roadstead.api.documents import Manifest
 from roadstead.api.meta import PRIORITY_LABEL
+from roadstead.api.settings import Readiness
 from roadstead.jobs.needs import Need
 from roadstead.jobs.pods import NodePlacement, PodSet
 
@@ -16,6 +17,7 @@ NO_MANIFEST = msgspec.Raw(b"null")
 
 Outcome = Literal["succeeded", "failed", "stopped", "rejected"]
 RESULTS = ("succeeded", "failed")
+PODS_READY_TIMEOUT = "PodsReadyTimeout"
 
 
 class Part(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc=False):
@@ -76,6 +78,14 @@ class Workload(Record, frozen=True):
     routing: Routing = ANYWHERE
     nominated: Nominated | None = None
     needs: tuple[Need, ...] = ()
+    sketch: str = ""
+    traits: tuple[str, ...] = ()
+    api_version: str = ""
+    """Of a kind that is not built in."""
+    members: dict[str, str] = {}
+    """For a pod group, each member's digest."""
+    lacking: int = 0
+    """How many members are yet to come. Until they have, it is in no queue."""
     config_maps_digest: str = ""
     deleted: bool = False
     manifest: msgspec.Raw = NO_MANIFEST
@@ -143,6 +153,9 @@ class Ending(Part, frozen=True):
     message: str = ""
     eviction: Eviction | None = None
     """Set if the manager ended it."""
+    requeue_at: float = 0.0
+    """If its pods were not ready in time, when it may be queued again."""
+    loses_place: bool = False
 
 
 class PastAttempt(Part, frozen=True):
@@ -168,6 +181,8 @@ class Attempt(Record, frozen=True):
     earlier: tuple[PastAttempt, ...] = ()
     earlier_run_seconds: float = 0.0
     """Summed over the attempts since it was last made active."""
+    timeouts: int = 0
+    """How often its pods were not ready in time, since it was last made active."""
     discarded: bool = False
 
     @property
@@ -194,6 +209,15 @@ def is_active(workload: Workload, attempt: Attempt | None) -> bool:
     return workload.active and not (attempt.ending.eviction and attempt.ending.eviction.deactivates)
 
 
+def requeue_time(workload: Workload, attempt: Attempt | None) -> float:
+    """When the backoff for pods that were not ready is over. Making a job active again ends it."""
+    return (
+        attempt.ending.requeue_at
+        if attempt and attempt.ending and attempt.activation == workload.activation
+        else 0.0
+    )
+
+
 class Posting(Part, frozen=True):
     """What a cluster may know about a job before it has won it."""
 
@@ -209,6 +233,9 @@ class Posting(Part, frozen=True):
     priority: int = 0
     needs: tuple[Need, ...] = ()
     traceparent: str = ""
+    sketch: str = ""
+    traits: tuple[str, ...] = ()
+    readiness: Readiness = Readiness()
 
     @property
     def key(self) -> str:
@@ -268,6 +295,7 @@ class Report(Record, frozen=True):
     reason: str = ""
     message: str = ""
     ready_at: float = 0.0
+    unready_since: float = 0.0
     needed: dict[str, int] = {}
     status: Manifest = {}
     remains: Remains | None = None

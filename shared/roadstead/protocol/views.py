@@ -29,7 +29,7 @@ class ObjectView:
 
 
 class WorkloadView:
-    """Workloads without their manifests."""
+    """Workloads without their manifests, but for pod groups that have members to come."""
 
     def __init__(self) -> None:
         self.live: dict[str, Workload] = {}
@@ -44,7 +44,9 @@ class WorkloadView:
         self._holders[key] = (record.uid, seq)
         if previous != record.uid or record.deleted:
             self.live.pop(previous, None)
-        if not record.deleted:
+        if record.lacking and not record.deleted:
+            self.live[record.uid] = record
+        elif not record.deleted:
             self.live[record.uid] = msgspec.structs.replace(
                 record, manifest=NO_MANIFEST, config_maps=NO_MANIFEST
             )

@@ -1,0 +1,242 @@
+"""Runs the jobs of one kind that has a suspend field."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from roadstead.api import annotations as marks
+from roadstead.api.documents import Manifest
+from roadstead.api.yaml_reader import field_path
+from roadstead.errors import InvalidError
+from roadstead.jobs.kind import JobKind, Progress, true_conditions
+from roadstead.jobs.paths import dig, put, without
+from roadstead.protocol.machine import encoded_size
+from roadstead_agent.executor import CannotRunError, Observation, Observer, interruption, key_of
+from roadstead_agent.executors.kube_calls import POLL_SECONDS, Calls, path_of_item
+from roadstead_agent.executors.kube_pods import may_be_running, phase_of
+
+log = logging.getLogger(__name__)
+
+# An operator may be down, or unable to suspend a job in its present state.
+SUSPEND_PATIENCE_SECONDS = 30.0
+_MOST_STATUS_BYTES = 32 * 2**10
+
+
+@dataclass(slots=True)
+class _Known:
+    namespace: str
+    path: str
+    uid: str
+    version: str
+    ttl: str | None
+    finished: bool
+
+
+class SuspendedObjects:
+    def __init__(self, kind: JobKind, calls: Calls, observer: Observer) -> None:
+        self.kind = kind
+        self._calls = calls
+        self._observer = observer
+        self._known: dict[str, _Known] = {}
+        self._fresh: set[str] = set()
+        """Created by this process, and not started yet."""
+        self._endings: dict[str, Observation] = {}
+        """Results that wait for the pods to go. The object may go first."""
+        self._deleted = interruption(kind.resource.kind, "deleted")
+        self._fields_are_kept = not kind.operator
+
+    def namespace_of(self, key: str) -> str | None:
+        """None if nothing is known of the run, and empty if only its result is."""
+        return self._known[key].namespace if key in self._known else "" if key in self._endings else None
+
+    def unfinished_uids(self) -> set[str]:
+        return {known.uid for known in self._known.values() if not known.finished}
+
+    async def listed(self, items: list[Manifest]) -> None:
+        self._fields_are_kept = not self.kind.operator
+        for item in items:
+            self.changed(item, deleted=False)
+        for key in self._known.keys() - set(map(key_of, items)):
+            if await self._read(key) is None:  # It may only be newer than the list.
+                self._known.pop(key, None)
+                self._observer.observed(key, self._deleted)
+
+    def changed(self, item: Manifest, deleted: bool) -> None:
+        key, observation = key_of(item), self._observe(item)
+        if key in self._known and self._known[key].uid != item["metadata"]["uid"]:
+            return  # A copy that somebody made, labels and all.
+        if deleted:
+            self._known.pop(key, None)
+        elif self._remember(item, observation):
+            self._observer.found(key)
+        if deleted and observation.outcome is None:
+            self._observer.observed(key, self._deleted)
+        elif phase_of(item) or observation.outcome is not None:
+            self._tell(key, observation)
+
+    def _tell(self, key: str, observation: Observation) -> None:
+        """Only the Job controller holds a result back until the pods are gone. For the rest, `stop` does."""
+        if observation.outcome is not None and self.kind.operator:
+            if self._observer.is_running(key):
+                self._endings[key] = observation
+            observation = Observation(reason="Finished", interrupted=True)
+        self._observer.observed(key, observation)
+
+    def _remember(self, item: Manifest, observation: Observation) -> bool:
+        """True if it is new to us."""
+        key, metadata = key_of(item), item["metadata"]
+        is_new = key not in self._known
+        self._known[key] = _Known(
+            metadata["namespace"],
+            path_of_item(self.kind.resource, item),
+            metadata["uid"],
+            metadata["resourceVersion"],
+            metadata.get("annotations", {}).get(marks.HELD_TTL),
+            observation.outcome is not None,
+        )
+        return is_new
+
+    async def _read(self, key: str) -> Manifest | None:
+        known = self._known.get(key)
+        item = await self._calls.api.get(known.path) if known else None
+        return item if known and item and item["metadata"]["uid"] == known.uid else None
+
+    async def create(self, key: str, manifest: Manifest) -> Manifest:
+        manifest = self._suspended(manifest)
+        if not self._fields_are_kept:
+            self._check_kept((await self._calls.create(self.kind.resource, manifest, dry_run=True))[0])
+        item, is_new = await self._calls.create(self.kind.resource, manifest)
+        if is_new:
+            self._fresh.add(key)
+        self._remember(item, self._observe(item))
+        return item
+
+    def _suspended(self, manifest: Manifest) -> Manifest:
+        """Its TTL is held back until the result is stored, or the job could vanish with it."""
+        for ours in (marks.PHASE, marks.HELD_TTL):  # The manifest may be a worker's copy, submitted again.
+            manifest = without(manifest, ("metadata", "annotations", ours))
+        if self.kind.ttl and (ttl := dig(manifest, self.kind.ttl)) is not None:
+            manifest = put(
+                without(manifest, self.kind.ttl), ("metadata", "annotations", marks.HELD_TTL), str(ttl)
+            )
+        return self.kind.suspended(manifest, True)
+
+    def _check_kept(self, trial: Manifest) -> None:
+        """An older CRD drops the fields that it does not know, and the job would start at once."""
+        for path in (self.kind.suspend, *self.kind.essential):
+            if dig(trial, path) is None:
+                lack = f"its {self.kind.resource.kind} has no {field_path(list(path))}"
+                raise CannotRunError("rejected", "OperatorTooOld", f"{lack}; it needs {self.kind.operator}")
+        self._fields_are_kept = True
+
+    async def start(self, key: str, object_uid: str) -> None:
+        if key in self._fresh and key in self._known:
+            self._fresh.discard(key)
+            if await self._set_phase(self._known[key].path, self._known[key].version, "started"):
+                return
+        while (item := await self._read(key)) is not None and item["metadata"]["uid"] == object_uid:
+            if phase_of(item):
+                self._tell(key, self._observe(item))
+                return
+            if await self._set_phase(self._known[key].path, item["metadata"]["resourceVersion"], "started"):
+                return
+        self._observer.observed(key, self._deleted)
+
+    async def _set_phase(self, path: str, version: str, phase: str) -> bool:
+        """False if the job has changed since `version`. So an agent that was paused starts nothing late.
+
+        The phase is written with each change to `suspend`, so that a restarted agent knows who suspended it.
+        """
+        patch = {"metadata": {"resourceVersion": version, "annotations": {marks.PHASE: phase}}}
+        return await self._calls.patch(path, self.kind.suspended(patch, phase != "started")) is not None
+
+    async def stop(self, key: str) -> Observation:
+        self._fresh.discard(key)
+        namespace, quiet = self.namespace_of(key) or "", False
+        give_up_at = time.monotonic() + SUSPEND_PATIENCE_SECONDS
+        while True:
+            item = await self._read(key)
+            if item is not None and (seen := self._observe(item)).outcome is not None:
+                self._endings[key] = seen
+            ending = self._endings.get(key)
+            if ending is not None and not self.kind.operator:
+                return ending
+            if item is not None and ending is None and not await self._suspend(item):
+                continue
+            pods = list(filter(may_be_running, await self._calls.pods(key, namespace)))
+            if item is None or (ending is not None and not self.kind.lingers):
+                await self._calls.delete_running(pods)
+            active = item is not None and ending is None and self._progress(item).active
+            if item is not None and ending is None and time.monotonic() > give_up_at:
+                await self._force(item, pods, active)
+            # Twice in a row, since its controller may have been making pods as we suspended it.
+            if (quiet or ending) and not (pods or active):
+                return ending or Observation("stopped")
+            quiet = not (pods or active)
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _suspend(self, item: Manifest) -> bool:
+        """True if that was done already."""
+        if phase_of(item) == "stopped" and self.kind.is_suspended(item):
+            return True
+        path, version = path_of_item(self.kind.resource, item), item["metadata"]["resourceVersion"]
+        if item["metadata"].get("deletionTimestamp"):
+            return True
+        try:
+            await self._set_phase(path, version, "stopped")
+        except CannotRunError:  # If it may not be suspended, deleting is the only way to stop it.
+            await self._calls.delete(path, resourceVersion=version)
+        return False
+
+    async def _force(self, item: Manifest, pods: list[Manifest], active: bool) -> None:
+        """Pods that are terminating are only slow. Anything else shows that suspending did not work."""
+        if any(not pod["metadata"].get("deletionTimestamp") for pod in pods) or (active and not pods):
+            path = path_of_item(self.kind.resource, item)
+            await self._calls.delete(path, resourceVersion=item["metadata"]["resourceVersion"])
+
+    async def retire(self, key: str, keep: bool) -> None:
+        self._fresh.discard(key)
+        self._endings.pop(key, None)
+        if (known := self._known.get(key)) is None:
+            return
+        if not keep:
+            await self._calls.delete(known.path, uid=known.uid)
+        elif known.ttl is not None and known.ttl.isdecimal() and self.kind.ttl:
+            patch = {"metadata": {"uid": known.uid, "annotations": {marks.HELD_TTL: None}}}
+            with suppress(CannotRunError):
+                await self._calls.patch(known.path, put(patch, self.kind.ttl, int(known.ttl)))
+
+    def _progress(self, item: Manifest) -> Progress:
+        try:
+            return self.kind.progress(item)
+        except (InvalidError, LookupError, TypeError, AttributeError) as error:  # Nothing vouches for a CRD.
+            log.warning("cannot read the status of %s: %r", path_of_item(self.kind.resource, item), error)
+            return Progress()
+
+    def _observe(self, item: Manifest) -> Observation:
+        progress, status = self._progress(item), _worth_keeping(item.get("status") or {})
+        if progress.result is not None:
+            return Observation(
+                progress.result, message=progress.message, ready=progress.result == "succeeded", status=status
+            )
+        if item["metadata"].get("deletionTimestamp"):
+            return self._deleted
+        if phase_of(item) and self.kind.is_suspended(item):
+            return interruption(self.kind.resource.kind, "suspended")
+        return Observation(
+            failing="FailureTarget" in true_conditions(item),
+            untouched=bool(self.kind.operator) and not status,
+            ready=progress.ready,
+            needed=progress.needed,
+            status=status,
+        )
+
+
+def _worth_keeping(status: Manifest) -> Manifest:
+    """A report is one message, and a status may list every pod that the job has ever had."""
+    kept = {key: value for key, value in status.items() if key != "uncountedTerminatedPods"}
+    while encoded_size(kept) > _MOST_STATUS_BYTES:
+        del kept[max(kept, key=lambda key: encoded_size(kept[key]))]
+    return kept

@@ -1,0 +1,54 @@
+"""A kind that a JobKind object describes."""
+
+from roadstead.api.decode import convert
+from roadstead.api.documents import Manifest
+from roadstead.api.pod_objects import Count, JobKindSpec, Sign
+from roadstead.api.resources import Resource
+from roadstead.errors import InvalidError
+from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, role_at, true_conditions
+from roadstead.jobs.paths import Path, dig
+
+
+class ConfiguredKind(JobKind):
+    def __init__(self, spec: JobKindSpec) -> None:
+        self.resource = Resource(spec.kind, spec.plural, spec.api_version, True)
+        self.framework = ""
+        self.operator = f"the controller of {spec.kind}"
+        self.suspend, self.managed_by, self.ttl = map(_path, (spec.suspend, spec.managed_by, spec.ttl))
+        self._spec = spec
+
+    def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
+        """A pod set whose template the job leaves out is not there."""
+        roles = []
+        for each in self._spec.pod_sets:
+            if dig(job, _path(each.template)) is not None:
+                count = dig(job, _path(each.count)) if each.count else None
+                count = 1 if count is None else convert(count, Count, each.count)
+                roles.append(role_at(job, each.name, count, _path(each.template)))
+        if not roles:
+            raise InvalidError(self._spec.pod_sets[0].template, "is required")
+        return roles
+
+    def progress(self, job: Manifest) -> Progress:
+        """It is never active, so only its pods tell when it has stopped."""
+        spec = self._spec
+        if (message := _shown(job, spec.failed)) is not None:
+            return Progress("failed", message)
+        if (message := _shown(job, spec.succeeded)) is not None:
+            return Progress("succeeded", message)
+        return Progress(
+            ready=bool(job.get("status")) if spec.ready is None else _shown(job, spec.ready) is not None
+        )
+
+
+def _path(text: str) -> Path:
+    return tuple(text.split(".")) if text else ()
+
+
+def _shown(job: Manifest, sign: Sign) -> str | None:
+    """The message that goes with the sign, if the status shows it."""
+    if sign.condition:
+        condition = true_conditions(job).get(sign.condition)
+        return None if condition is None else str(condition.get("message", ""))
+    value = dig(job, _path(sign.field))
+    return f"{sign.field} is {value}" if value in sign.values else None

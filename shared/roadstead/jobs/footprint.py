@@ -1,0 +1,161 @@
+"""Measures a job: at intake to charge it, and on a worker to see whether it would be any larger there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from roadstead.api.decode import Partial, convert
+from roadstead.api.documents import Manifest
+from roadstead.api.meta import check_label_value, check_name
+from roadstead.api.pod_objects import MAX_POD_SETS
+from roadstead.api.quantity import format_amount
+from roadstead.errors import InvalidError, quoted
+from roadstead.jobs.environment import Environment
+from roadstead.jobs.kind import JobKind, Role
+from roadstead.jobs.needs import Need, references
+from roadstead.jobs.paths import dig
+from roadstead.jobs.pod import PodGroup
+from roadstead.jobs.pods import PodSet, PodTemplate, TopologyRequest, read_pod_set, read_size
+from roadstead.jobs.requests import PodSize, limit_breaches, pod_requests
+from roadstead.jobs.train import MissingRuntimeError
+
+# Pod sets and the sketch travel in every offer.
+_MOST_BYTES = 128 * 2**10
+_RESUBMIT = (
+    "Give the manager the same LimitRanges, RuntimeClasses and runtimes, delete the job and submit it again"
+)
+
+
+class Sketch(Partial, frozen=True):
+    """Enough for a worker to measure the job without seeing its manifest."""
+
+    sizes: tuple[PodSize, ...] = ()
+    recipe: Manifest = {}
+
+
+@dataclass(slots=True)
+class Footprint:
+    pod_sets: tuple[PodSet, ...] = ()
+    sketch: str = ""
+    priority_class: str = ""
+    references: dict[Need, bool] = field(default_factory=dict)
+    unstated: dict[str, str] = field(default_factory=dict)
+    """For cpu and memory, the first field that would have to be added to state the request."""
+    scaling: tuple[str, str] | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def measure(kind: JobKind, job: Manifest, environment: Environment) -> Footprint:
+    roles, ranges = kind.roles(job, environment), environment.limits(job["metadata"]["namespace"])
+    _check_names(roles)
+    own_class = dig(job, kind.priority_class) if kind.priority_class else None
+    if own_class:
+        check_name(convert(own_class, str, ".".join(map(str, kind.priority_class))), "priorityClass")
+    footprint, sizes = Footprint(priority_class=own_class or "", notes=kind.notes(job)), []
+    for role in roles:
+        template, size = _read(role)
+        overhead = environment.overhead(size.runtime_class)
+        pod_set = read_pod_set(
+            role.name, role.count, pod_requests(size, ranges, overhead), template, role.field
+        )
+        footprint.pod_sets += (replace(pod_set, min_count=role.min_count),)
+        sizes.append(size)
+        footprint.priority_class = footprint.priority_class or template.spec.priority_class_name
+        footprint.unstated = _unstated(role, size) | footprint.unstated
+        footprint.scaling = footprint.scaling or role.scaling
+        if size.runtime_class and overhead is None and not size.overhead:
+            footprint.notes.append(
+                f"RuntimeClass {size.runtime_class} is not known, so no overhead is charged"
+            )
+        if breach := next(limit_breaches(size, ranges), None):
+            footprint.notes.append(f"a cluster would refuse the pods of {role.name}: {breach}")
+    pods = kind.members(job) if isinstance(kind, PodGroup) else [role.template for role in roles]
+    footprint.references = references([pod["spec"] for pod in pods], f"{roles[0].field}spec")
+    _check_groups(footprint.pod_sets)
+    recipe = kind.recipe(job)
+    footprint.sketch = msgspec.json.encode(Sketch(() if recipe else tuple(sizes), recipe)).decode()
+    if len(footprint.sketch) + len(msgspec.json.encode(footprint.pod_sets)) > _MOST_BYTES:
+        raise InvalidError(
+            "spec", f"its resources, selectors and tolerations take over {_MOST_BYTES // 1024} KiB"
+        )
+    return footprint
+
+
+def _read(role: Role) -> tuple[PodTemplate, PodSize]:
+    template = convert(role.template, PodTemplate, role.field.removesuffix("."))
+    return template, replace(read_size(template.spec, f"{role.field}spec"), floor=role.floor)
+
+
+def _check_names(roles: list[Role]) -> None:
+    if len(roles) > MAX_POD_SETS:
+        raise InvalidError("spec", f"has {len(roles)} pod sets, and the limit is {MAX_POD_SETS}")
+    seen = set()
+    for role in roles:
+        check_label_value(role.name or "-", f"{role.field}name of the pod set")
+        if role.name in seen:
+            raise InvalidError(role.field.removesuffix("."), f"two pod sets are called {quoted(role.name)}")
+        seen.add(role.name)
+
+
+def _check_groups(pod_sets: tuple[PodSet, ...]) -> None:
+    first: dict[str, TopologyRequest] = {}
+    for each in pod_sets:
+        request = each.topology
+        if request is not None and request.group and first.setdefault(request.group, request) != request:
+            raise InvalidError(
+                "spec", f"the pod sets of group {quoted(request.group)} ask for different topologies"
+            )
+
+
+def _unstated(role: Role, size: PodSize) -> dict[str, str]:
+    if role.origin and role.unstated is None:
+        return {}  # The job's owner cannot change these pods.
+    missing = {}
+    for index, ask in reversed(list(enumerate(size.containers))):
+        for resource in ("cpu", "memory"):
+            if resource not in ask.requests and resource not in size.whole.requests:
+                missing[resource] = f"{role.field}spec.containers[{index}].resources.requests.{resource}"
+    return missing | (role.unstated or {})
+
+
+def objection(
+    kind: JobKind, namespace: str, sketch: str, charged: Sequence[PodSet], here: Environment
+) -> str:
+    """Why a worker cannot run the job within what was reserved for it. Empty if it can."""
+    try:
+        return next(_objections(kind, namespace, msgspec.json.decode(sketch, type=Sketch), charged, here), "")
+    except MissingRuntimeError as error:
+        return f"it has no {error.runtime}" if "TrainingRuntime" in here.complete else ""
+    except (InvalidError, msgspec.DecodeError) as error:
+        return f"it cannot measure the job: {error}"
+
+
+def _objections(
+    kind: JobKind, namespace: str, sketch: Sketch, charged: Sequence[PodSet], here: Environment
+) -> Iterator[str]:
+    reserved, ranges = {each.name: each for each in charged}, here.limits(namespace)
+    sizes = [(each.name, each.count, size) for each, size in zip(charged, sketch.sizes, strict=False)]
+    if sketch.recipe:
+        roles = kind.roles({"metadata": {"namespace": namespace}, "spec": sketch.recipe}, here)
+        sizes = [(role.name, role.count, _read(role)[1]) for role in roles]
+        if {role.name for role in roles} != reserved.keys():
+            yield f"its runtime has the pod sets {', '.join(role.name for role in roles)}. {_RESUBMIT}"
+    for name, count, size in sizes:
+        overhead = here.overhead(size.runtime_class)
+        if size.runtime_class and overhead is None and "RuntimeClass" in here.complete:
+            yield f"it has no RuntimeClass {size.runtime_class}"
+        if count > reserved[name].count:
+            yield _larger(f"{name} would have {count} pods", reserved[name].count)
+        for resource, amount in pod_requests(size, ranges, overhead).items():
+            if count and amount > (held := reserved[name].requests.get(resource, 0)):
+                needed, had = format_amount(resource, amount), format_amount(resource, held)
+                yield _larger(f"each pod of {name} would request {needed} {resource}", had)
+        yield from (
+            f"it would refuse the pods of {name}: {breach}" for breach in limit_breaches(size, ranges)
+        )
+
+
+def _larger(claim: str, reserved: object) -> str:
+    return f"{claim} there, and was charged for {reserved}. {_RESUBMIT}"

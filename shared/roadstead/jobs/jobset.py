@@ -1,0 +1,53 @@
+"""jobset.x-k8s.io JobSet."""
+
+from collections.abc import Sequence
+
+from roadstead.api.decode import convert
+from roadstead.api.documents import Manifest
+from roadstead.api.pod_objects import ReplicatedJob, ReplicatedJobs
+from roadstead.api.resources import BY_KIND
+from roadstead.jobs.batch import width
+from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, any_active, result_by_condition, role_at
+from roadstead.jobs.paths import Path, dig
+
+
+class JobSet(JobKind):
+    resource = BY_KIND["JobSet"]
+    framework = "jobset.x-k8s.io/jobset"
+    operator = "the JobSet controller"
+    ttl = ("spec", "ttlSecondsAfterFinished")
+
+    def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
+        return [
+            role_at(job, each.name, each.replicas * _width(each), ("spec", *template_path(index)))
+            for index, each in enumerate(_replicated(job))
+        ]
+
+    def progress(self, job: Manifest) -> Progress:
+        if result := result_by_condition(job, "Completed", "Failed"):
+            return result
+        statuses = {each["name"]: each for each in dig(job, ("status", "replicatedJobsStatus")) or ()}
+        # A restart brings back the Jobs that had succeeded.
+        may_restart = bool(dig(job, ("spec", "failurePolicy")))
+        ready, needed = bool(statuses), {}
+        for each in _replicated(job):
+            status = statuses.get(each.name, {})
+            succeeded = status.get("succeeded", 0)
+            up = status.get("ready", 0) + succeeded
+            awaits_its_turn = bool(each.depends_on) and not (up or status.get("active"))
+            ready &= awaits_its_turn or up >= each.replicas
+            if succeeded and not may_restart:
+                needed[each.name] = max(0, each.replicas - succeeded) * _width(each)
+        return Progress(active=any_active(statuses.values()), ready=ready, needed=needed)
+
+
+def template_path(index: int) -> Path:
+    return "replicatedJobs", index, "template", "spec", "template"
+
+
+def _replicated(job: Manifest) -> Sequence[ReplicatedJob]:
+    return convert(job["spec"], ReplicatedJobs, "spec").replicated_jobs
+
+
+def _width(each: ReplicatedJob) -> int:
+    return width(each.template.spec.parallelism, each.template.spec.completions)

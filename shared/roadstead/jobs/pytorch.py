@@ -1,0 +1,41 @@
+"""kubeflow.org PyTorchJob."""
+
+from typing import Any
+
+from roadstead.api.decode import Partial, convert
+from roadstead.api.documents import Manifest
+from roadstead.api.pod_objects import Count
+from roadstead.api.resources import BY_KIND
+from roadstead.errors import InvalidError
+from roadstead.jobs.kind import Role, Runtimes
+from roadstead.jobs.kubeflow import KubeflowJob
+from roadstead.jobs.requests import read_amounts
+
+# The init container in which a worker waits for its master.
+_WAIT_FOR_MASTER = read_amounts({"cpu": "50m", "memory": "10Mi"})
+
+
+class _ElasticPolicy(Partial, frozen=True):
+    max_replicas: Count = 0
+    metrics: tuple[Any, ...] = ()
+
+
+class PyTorchJob(KubeflowJob):
+    resource = BY_KIND["PyTorchJob"]
+    framework = "kubeflow.org/pytorchjob"
+    operator = "Kubeflow's Training Operator"
+    ttl = ("spec", "runPolicy", "ttlSecondsAfterFinished")
+    replica_specs = "pytorchReplicaSpecs"
+
+    def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
+        roles = self.replica_roles(job, ("Master", "Worker"), any_case=True)
+        master, worker = roles.get("Master"), roles.get("Worker")
+        if master is not None and master.count != 1:
+            raise InvalidError(f"spec.{self.replica_specs}.{master.path[2]}.replicas", "must be 1")
+        elastic = convert(job["spec"].get("elasticPolicy") or {}, _ElasticPolicy, "spec.elasticPolicy")
+        if worker is not None and master is not None:
+            worker.floor = _WAIT_FOR_MASTER
+        if worker is not None and elastic.metrics and elastic.max_replicas > worker.count:
+            worker.count = elastic.max_replicas
+            worker.scaling = ("spec.elasticPolicy.metrics", "remove it, so that the workers are not scaled")
+        return list(roles.values())

@@ -1,0 +1,135 @@
+"""ray.io RayJob."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from roadstead.api.decode import Partial, convert
+from roadstead.api.documents import Manifest
+from roadstead.api.pod_objects import Count
+from roadstead.api.resources import BY_KIND
+from roadstead.errors import InvalidError
+from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, role_at
+from roadstead.jobs.paths import dig, put
+from roadstead.jobs.pods import PodPatch, PodTemplate, Resources
+from roadstead.jobs.requests import read_amounts, read_ask
+
+_CLUSTER = ("spec", "rayClusterSpec")
+_HEAD = (*_CLUSTER, "headGroupSpec", "template")
+_SUBMITTER = ("spec", "submitterPodTemplate")
+_NO_MAXIMUM = 2**31 - 1
+
+# The sizes of the containers that the operator adds.
+_SUBMITTER_RESOURCES = {
+    "requests": {"cpu": "500m", "memory": "200Mi"},
+    "limits": {"cpu": "1", "memory": "1Gi"},
+}
+_AUTOSCALER_RESOURCES = {key: {"cpu": "500m", "memory": "512Mi"} for key in ("requests", "limits")}
+_WAIT_FOR_HEAD = read_amounts({"cpu": "200m", "memory": "256Mi"})
+
+
+class _Head(Partial, frozen=True):
+    template: PodTemplate
+
+
+class _Group(Partial, frozen=True):
+    group_name: str
+    template: dict[str, Any]
+    replicas: Count = 0
+    min_replicas: Count = 0
+    max_replicas: Count = _NO_MAXIMUM
+    num_of_hosts: Count = 1
+    suspend: bool = False
+
+
+class _AutoscalerOptions(Partial, frozen=True):
+    resources: dict[str, Any] | None = None
+
+
+class _Cluster(Partial, frozen=True):
+    head_group_spec: _Head
+    worker_group_specs: tuple[_Group, ...] = ()
+    enable_in_tree_autoscaling: bool = False
+    autoscaler_options: _AutoscalerOptions = _AutoscalerOptions()
+
+
+class _Spec(Partial, frozen=True):
+    ray_cluster_spec: _Cluster
+    submission_mode: Literal["K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode"] = "K8sJobMode"
+
+
+class RayJob(JobKind):
+    resource = BY_KIND["RayJob"]
+    framework = "ray.io/rayjob"
+    operator = "KubeRay"
+    lingers = True  # For ttlSecondsAfterFinished, during which the operator would replace them.
+
+    def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
+        if job["spec"].get("clusterSelector"):
+            raise InvalidError("spec.clusterSelector", "a job on an existing Ray cluster cannot be queued")
+        if job["spec"].get("shutdownAfterJobFinishes") is not True:
+            problem = "must be true: otherwise the job cannot be suspended, and its cluster outlives it"
+            raise InvalidError("spec.shutdownAfterJobFinishes", problem)
+        spec = convert(job["spec"], _Spec, "spec")
+        cluster = spec.ray_cluster_spec
+        roles = [_head(job, spec)]
+        roles += (_workers(job, index, cluster) for index in range(len(cluster.worker_group_specs)))
+        if spec.submission_mode == "K8sJobMode":
+            roles.append(role_at(_with_submitter(job), "submitter", 1, _SUBMITTER))
+        return roles
+
+    def place(self, job: Manifest, patches: Mapping[str, PodPatch], runtimes: Runtimes) -> Manifest:
+        has_submitter = (job["spec"].get("submissionMode") or "K8sJobMode") == "K8sJobMode"
+        return super().place(_with_submitter(job) if has_submitter else job, patches, runtimes)
+
+    def progress(self, job: Manifest) -> Progress:
+        status = job.get("status", {})
+        state, message = status.get("jobDeploymentStatus", ""), status.get("message", "")
+        if state in ("Complete", "Failed", "ValidationFailed"):
+            succeeded = state == "Complete" and status.get("jobStatus") == "SUCCEEDED"
+            return Progress("succeeded" if succeeded else "failed", message or status.get("jobStatus", state))
+        ready = dig(status, ("rayClusterStatus", "state")) == "ready"
+        return Progress(active=state not in ("", "Suspended"), ready=ready)
+
+
+def _head(job: Manifest, spec: _Spec) -> Role:
+    cluster, head = spec.ray_cluster_spec, role_at(job, "head", 1, _HEAD)
+    added = []
+    if cluster.enable_in_tree_autoscaling:
+        field, given = "spec.rayClusterSpec.autoscalerOptions.resources", cluster.autoscaler_options.resources
+        resources = convert(given or {}, Resources, field)
+        read_ask(resources.requests, resources.limits, field)
+        added.append({"name": "autoscaler", "resources": _AUTOSCALER_RESOURCES if given is None else given})
+    if spec.submission_mode == "SidecarMode":
+        added.append({"name": "ray-job-submitter", "resources": _SUBMITTER_RESOURCES})
+    head.template = put(head.template, ("spec", "containers"), head.template["spec"]["containers"] + added)
+    return head
+
+
+def _workers(job: Manifest, index: int, cluster: _Cluster) -> Role:
+    group, field = cluster.worker_group_specs[index], f"spec.rayClusterSpec.workerGroupSpecs[{index}]"
+    if (name := group.group_name.lower()) == "head":
+        raise InvalidError(f"{field}.groupName", "may not be head")
+    if group.min_replicas > group.max_replicas:
+        raise InvalidError(f"{field}.minReplicas", "is greater than maxReplicas")
+    replicas = min(max(group.replicas, group.min_replicas), group.max_replicas)
+    role = role_at(job, name, 0, (*_CLUSTER, "workerGroupSpecs", index, "template"))
+    role.floor = _WAIT_FOR_HEAD
+    if group.suspend:
+        return role
+    if cluster.enable_in_tree_autoscaling and group.min_replicas < group.max_replicas:
+        if group.max_replicas == _NO_MAXIMUM:
+            raise InvalidError(f"{field}.maxReplicas", "is required with autoscaling, and is what is charged")
+        replicas = group.max_replicas
+        role.scaling = (f"{field}.minReplicas", "make it equal to maxReplicas, or switch autoscaling off")
+    role.count = replicas * group.num_of_hosts
+    return role
+
+
+def _with_submitter(job: Manifest) -> Manifest:
+    """The operator's default is written out, so that it has a place for selectors and labels."""
+    if dig(job, _SUBMITTER) is not None:
+        return job
+    image = dig(job, (*_HEAD, "spec", "containers", 0, "image"))
+    container = {"name": "ray-job-submitter", "image": image, "resources": _SUBMITTER_RESOURCES}
+    written: Manifest = put(job, _SUBMITTER, {"spec": {"containers": [container], "restartPolicy": "Never"}})
+    return written

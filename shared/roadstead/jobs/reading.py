@@ -1,0 +1,110 @@
+"""Reads the documents of one file or request together, since a job's size depends on the others."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from roadstead.api import pod_objects
+from roadstead.api.documents import Document, DocumentError, Manifest
+from roadstead.api.meta import encode_manifest
+from roadstead.api.objects import ConfigObject, read_object, read_type
+from roadstead.errors import InvalidError
+from roadstead.jobs import config_maps
+from roadstead.jobs.config_maps import ConfigMap
+from roadstead.jobs.environment import NO_ENVIRONMENT, Environment
+from roadstead.jobs.pod import PodGroup, joined
+from roadstead.jobs.submission import Submission, is_group_member, is_job, read_job, read_member
+
+Content = Submission | ConfigObject | ConfigMap
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One document, or all the members of one pod group in the place of the first."""
+
+    index: int
+    title: str
+    content: Content
+    carried: tuple[ConfigMap, ...] = ()
+    """For a job, the ConfigMaps of the request that it refers to."""
+
+
+@contextmanager
+def blaming(title: str, index: int) -> Iterator[None]:
+    try:
+        yield
+    except InvalidError as error:
+        raise DocumentError(title, error, index) from None
+
+
+def read_items(
+    documents: Iterable[Document],
+    namespace: str = "",
+    idempotency_key: str = "",
+    environment: Environment = NO_ENVIRONMENT,
+) -> list[Item]:
+    """Everything that can be checked without knowing which jobs and queues are stored."""
+    documents, sizing = list(documents), []
+    for index, document in enumerate(documents):
+        if document.manifest.get("kind") in pod_objects.KINDS:
+            with blaming(document.title, index):
+                sizing.append(read_object(document.manifest, namespace))
+    environment = environment.plus(sizing)
+    items = []
+    groups: dict[tuple[str, str], tuple[int, Manifest]] = {}
+    for index, document in enumerate(documents):
+        manifest, suffix = document.manifest, _name_suffix(idempotency_key, index)
+        with blaming(document.title, index):
+            if is_group_member(manifest):
+                group = read_member(manifest, namespace, suffix)
+                key = (group["metadata"]["namespace"], group["metadata"]["name"])
+                first, so_far = groups.get(key, (index, group))
+                groups[key] = (first, joined(so_far, group))
+                if PodGroup().lacking(groups[key][1]) < 0:
+                    PodGroup().clean(groups[key][1])
+            else:
+                items.append(Item(index, document.title, _read(manifest, namespace, suffix, environment)))
+    for index, group in groups.values():
+        with blaming(title := documents[index].title, index):
+            items.append(Item(index, title, read_job(group, environment=environment)))
+    return _load_config_maps(sorted(items, key=lambda item: item.index))
+
+
+def _read(manifest: Manifest, namespace: str, suffix: str, environment: Environment) -> Content:
+    if is_job(manifest, environment):
+        return read_job(manifest, namespace, suffix, environment)
+    if read_type(manifest)[1] == config_maps.KIND:
+        return config_maps.read_config_map(manifest, namespace)
+    item = read_object(manifest, namespace)
+    encode_manifest(item.manifest)
+    return item
+
+
+def _load_config_maps(items: list[Item]) -> list[Item]:
+    maps = {
+        (item.content.metadata.namespace, item.content.metadata.name): (item, item.content)
+        for item in items
+        if isinstance(item.content, ConfigMap)
+    }
+    if not maps:
+        return items
+    unused = dict(maps)
+    for position, item in enumerate(items):
+        if isinstance(job := item.content, Submission):
+            names = (need.name for need in job.footprint.references if need.kind == config_maps.KIND)
+            keys = [key for name in names if (key := (job.metadata.namespace, name)) in maps]
+            for key in keys:
+                unused.pop(key, None)
+            items[position] = replace(item, carried=tuple(maps[key][1] for key in keys))
+    for item, _ in unused.values():
+        problem = "a ConfigMap travels with a job of the same request that refers to it, and none does"
+        raise DocumentError(item.title, InvalidError("kind", problem), item.index)
+    return items
+
+
+def _name_suffix(idempotency_key: str, index: int) -> str:
+    """Twice as long as in Kubernetes: a repeat must give the same name, so no other can be tried."""
+    digest = hashlib.sha256(f"{index}:{idempotency_key}".encode(errors="replace")).digest()
+    return base64.b32encode(digest)[:10].decode().lower()

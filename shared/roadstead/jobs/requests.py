@@ -1,0 +1,152 @@
+"""What one pod requests, by the rules of the API server and kube-scheduler. Amounts are in thousandths."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from roadstead.api.decode import Partial
+from roadstead.api.meta import check_label_key
+from roadstead.api.pod_objects import LimitItem
+from roadstead.api.quantity import format_amount, parse_thousandths, to_amount
+from roadstead.errors import InvalidError
+
+Amounts = dict[str, int]
+
+
+class Ask(Partial, frozen=True):
+    """Of one container, or of a pod as a whole."""
+
+    requests: Amounts = {}
+    limits: Amounts = {}
+    sidecar: bool = False
+
+
+class PodSize(Partial, frozen=True):
+    """All that a pod's request depends on, before any cluster has filled in its defaults."""
+
+    containers: tuple[Ask, ...]
+    init: tuple[Ask, ...] = ()
+    whole: Ask = Ask()
+    overhead: Amounts = {}
+    runtime_class: str = ""
+    floor: Amounts = {}
+    """From an init container that an operator injects. It counts only for what the pod requests anyway."""
+
+
+class Limits(NamedTuple):
+    """One item of a LimitRange, with the defaults that the API server gives it."""
+
+    owner: str
+    of_pods: bool
+    most: Amounts
+    least: Amounts
+    ratios: Amounts
+    default: Ask
+
+
+def read_amounts(quantities: dict[str, Any], field: str = "") -> Amounts:
+    amounts = {}
+    for resource, value in quantities.items():
+        check_label_key(resource, field)
+        amounts[resource] = parse_thousandths(value, f"{field}.{resource}")
+    return amounts
+
+
+def read_ask(requests: dict[str, Any], limits: dict[str, Any], field: str, sidecar: bool = False) -> Ask:
+    ask = Ask(read_amounts(requests, f"{field}.requests"), read_amounts(limits, f"{field}.limits"), sidecar)
+    for resource, limit in ask.limits.items():
+        if ask.requests.get(resource, 0) > limit:
+            raise InvalidError(f"{field}.requests.{resource}", "is greater than the limit")
+    return ask
+
+
+def read_limits(owner: str, item: LimitItem) -> Limits:
+    most, least = read_amounts(item.max), read_amounts(item.min)
+    limits = most | read_amounts(item.default)
+    default = Ask(least | limits | read_amounts(item.default_request), limits)
+    of_pods = item.type == "Pod"
+    return Limits(
+        owner, of_pods, most, least, read_amounts(item.max_limit_request_ratio), Ask() if of_pods else default
+    )
+
+
+def pod_requests(size: PodSize, ranges: Sequence[Limits] = (), overhead: Amounts | None = None) -> Amounts:
+    """Rounded to the units of quota. `overhead` is its RuntimeClass's, if that is known."""
+    total = _peak(size, ranges)
+    for resource, amount in size.floor.items():
+        if total[resource]:
+            total[resource] = max(total[resource], amount)
+    total.update(size.overhead or overhead)
+    return {resource: to_amount(resource, amount) for resource, amount in sorted(total.items())}
+
+
+def _peak(size: PodSize, ranges: Sequence[Limits], *, of_limits: bool = False) -> Counter[str]:
+    def own(ask: Ask) -> Amounts:
+        filled = _with_defaults(ask, ranges)
+        return filled.limits if of_limits else filled.requests
+
+    total: Counter[str] = Counter()
+    init_peak: Amounts = {}
+    for ask in size.init:
+        if ask.sidecar:  # It runs beside all that comes after it.
+            total.update(own(ask))
+            continue
+        for resource, amount in own(ask).items():
+            init_peak[resource] = max(init_peak.get(resource, 0), amount + total[resource])
+    for ask in size.containers:
+        total.update(own(ask))
+    for resource, amount in init_peak.items():
+        total[resource] = max(total[resource], amount)
+    for resource, amount in (size.whole.limits if of_limits else _whole_requests(size)).items():
+        total[resource] = amount
+    return total
+
+
+def _whole_requests(size: PodSize) -> Amounts:
+    """A pod-level limit stands in only for what no container asks for itself."""
+    asked = {name for ask in (*size.containers, *size.init) for name in (*ask.requests, *ask.limits)}
+    return {
+        resource: amount
+        for resource, amount in size.whole.limits.items()
+        if resource not in asked or resource.startswith("hugepages-")
+    } | size.whole.requests
+
+
+def _with_defaults(ask: Ask, ranges: Sequence[Limits]) -> Ask:
+    """Which of two LimitRanges comes first is left to chance by Kubernetes, so the larger default counts."""
+    requests, limits = Counter[str](), Counter[str]()
+    for each in ranges:
+        requests |= Counter(each.default.requests)
+        limits |= Counter(each.default.limits)
+    return Ask({**requests, **ask.limits, **ask.requests}, {**limits, **ask.limits})
+
+
+def limit_breaches(size: PodSize, ranges: Sequence[Limits]) -> Iterator[str]:
+    """Why an API server with these LimitRanges would refuse the pod."""
+    if not ranges:
+        return
+    containers = [_with_defaults(ask, ranges) for ask in (*size.init, *size.containers)]
+    pod = Ask(dict(_peak(size, ranges)), dict(_peak(size, ranges, of_limits=True)))
+    for each in ranges:
+        for ask in [pod] if each.of_pods else containers:
+            for breach in _breaches(ask, each):
+                yield f"LimitRange {each.owner} {breach} for a {'pod' if each.of_pods else 'container'}"
+
+
+def _breaches(ask: Ask, bounds: Limits) -> Iterator[str]:
+    def shown(resource: str, amount: int) -> str:
+        return f"{format_amount(resource, to_amount(resource, amount))} {resource}"
+
+    for resource, most in bounds.most.items():
+        if max(ask.limits.get(resource, most + 1), ask.requests.get(resource, 0)) > most:
+            yield f"requires a limit of at most {shown(resource, most)}"
+    for resource, least in bounds.least.items():
+        if ask.requests.get(resource, -1) < least:
+            yield f"requires a request of at least {shown(resource, least)}"
+    for resource, ratio in bounds.ratios.items():
+        request, limit = ask.requests.get(resource, 0), ask.limits.get(resource, 0)
+        if not request or not limit or limit * 1000 > request * ratio:
+            yield f"requires a limit of {resource} that is at most {ratio / 1000:g} times the request"
+    for resource in bounds.default.limits:
+        if ask.requests.get(resource, 0) > (limit := ask.limits.get(resource, 0)):
+            yield f"sets a default limit of {shown(resource, limit)}, which is below the request,"

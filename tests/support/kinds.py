@@ -1,0 +1,136 @@
+"""A small job of each kind, and the objects that size pods."""
+
+from roadstead.api.resources import BY_KIND
+from tests.support.manifests import example, job
+
+QUEUE = "kueue.x-k8s.io/queue-name"
+
+
+def container(name="main", **requests):
+    return {"name": name, "image": "example.invalid/app", "resources": {"requests": requests or {"cpu": 1}}}
+
+
+def template(name="main", annotations=None, **pod):
+    spec = {"restartPolicy": "Never", "containers": [container(name)], **pod}
+    return {"metadata": {"annotations": annotations or {}}, "spec": spec}
+
+
+def manifest(
+    kind, name, spec, queue="main", namespace="default", priority=None, annotations=None, version=None
+):
+    labels = {QUEUE: queue} | ({"kueue.x-k8s.io/priority-class": priority} if priority else {})
+    metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations or {}}
+    return {
+        "apiVersion": version or BY_KIND[kind].api_version,
+        "kind": kind,
+        "metadata": metadata,
+        "spec": spec,
+    }
+
+
+def spark(name="app", conf=None, driver=None, executor=None, spec=None, **options):
+    whole = example("kinds/spark.yaml")[0]["spec"] | (spec or {}) | ({"sparkConf": conf} if conf else {})
+    for role, given in (("driver", driver), ("executor", executor)):
+        whole[role] = whole[role] if given is None else given
+    return manifest("SparkApplication", name, whole, **options)
+
+
+def pod(name, spec=None, **options):
+    return manifest("Pod", name, template(**(spec or {}))["spec"], **options)
+
+
+def pod_group(name, size=2, spec=None, **options):
+    members = [pod(f"{name}-{index}", spec, **options) for index in range(size)]
+    for each in members:
+        each["metadata"]["labels"]["kueue.x-k8s.io/pod-group-name"] = name
+        each["metadata"]["annotations"] = each["metadata"]["annotations"] | {
+            "kueue.x-k8s.io/pod-group-total-count": str(size)
+        }
+    return members
+
+
+def replicated(name, replicas=1, pods=None, labels=None, **spec):
+    child = {"metadata": {"labels": labels or {}}, "spec": {"template": pods or template(), **spec}}
+    return {"name": name, "replicas": replicas, "template": child}
+
+
+def jobset(name, *jobs, **options):
+    return manifest(
+        "JobSet",
+        name,
+        {"replicatedJobs": list(jobs) or [replicated("lead"), replicated("crew", 2)]},
+        **options,
+    )
+
+
+def pytorch(name, workers=2, pods=None, spec=None, **options):
+    pods = pods or template("pytorch")
+    roles = {"Master": {"replicas": 1, "template": pods}, "Worker": {"replicas": workers, "template": pods}}
+    return manifest("PyTorchJob", name, {"pytorchReplicaSpecs": roles, **(spec or {})}, **options)
+
+
+def mpi(name, **options):
+    roles = {
+        "Launcher": {"replicas": 1, "template": template()},
+        "Worker": {"replicas": 2, "template": template()},
+    }
+    return manifest("MPIJob", name, {"mpiReplicaSpecs": roles}, **options)
+
+
+def ray(name, group=None, cluster=None, spec=None, **options):
+    workers = {"groupName": "crew", "replicas": 1, "template": template(), **(group or {})}
+    head = {"template": template()}
+    whole = {"headGroupSpec": head, "workerGroupSpecs": [workers], **(cluster or {})}
+    spec = {"entrypoint": "true", "shutdownAfterJobFinishes": True, "rayClusterSpec": whole, **(spec or {})}
+    return manifest("RayJob", name, spec, **options)
+
+
+def step(name):
+    return {"trainer.kubeflow.org/trainjob-ancestor-step": name}
+
+
+def runtime(name="torch", *jobs, policy=None):
+    jobs = list(jobs) or [replicated("node", pods=template("node"), labels=step("trainer"))]
+    spec = {
+        "mlPolicy": policy or {"numNodes": 1, "torch": {}},
+        "template": {"spec": {"replicatedJobs": jobs}},
+    }
+    kind = BY_KIND["ClusterTrainingRuntime"]
+    return {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec}
+
+
+def train(name, runtime="torch", trainer=None, **options):
+    spec = {"runtimeRef": {"name": runtime}, "trainer": {"numNodes": 3} if trainer is None else trainer}
+    return manifest("TrainJob", name, spec, **options)
+
+
+def tfjob(name, **options):
+    roles = {
+        "Chief": {"template": template("tensorflow")},
+        "Worker": {"replicas": 2, "template": template("tensorflow")},
+    }
+    return manifest("TFJob", name, {"tfReplicaSpecs": roles}, version="kubeflow.org/v1", **options)
+
+
+def limit_range(namespace="default", name="limits", kind="Container", **item):
+    metadata = {"name": name, "namespace": namespace}
+    return {
+        "apiVersion": "v1",
+        "kind": "LimitRange",
+        "metadata": metadata,
+        "spec": {"limits": [{"type": kind, **item}]},
+    }
+
+
+def runtime_class(name, **overhead):
+    head = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": name}}
+    return head | {"handler": "runc", "overhead": {"podFixed": overhead}}
+
+
+def gang(name, pods, mode="required", level="rack", **options):
+    """A Job whose pods ask for a topology."""
+    whole = job(name, parallelism=pods, **options)
+    value = "true" if mode == "unconstrained" else level
+    annotations = {f"kueue.x-k8s.io/podset-{mode}-topology": value} if mode else {}
+    whole["spec"]["template"]["metadata"] = {"annotations": annotations}
+    return whole
