@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from roadstead.api.resources import BY_KIND, PODS, Resource
 from roadstead.kube.api import path_of
 from tests.support.control_plane import crd
+from tests.support.manifests import EXAMPLES
 from tests.support.processes import until
 
 TFJOBS = Resource("TFJob", "tfjobs", "kubeflow.org/v1", True)
+TFJOB_KIND = EXAMPLES / "kinds" / "tfjob.yaml"
 
 
 def _conditions(**states):

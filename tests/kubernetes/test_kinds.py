@@ -1,0 +1,215 @@
+"""Each kind on a real API server. Stand-ins play the operators, and tests play the kubelets."""
+
+import pytest
+
+from roadstead.api.resources import BY_KIND
+from tests.support import kinds, operators
+from tests.support.control_plane import crd
+from tests.support.manifests import (
+    cluster_queue,
+    condition,
+    example,
+    flavor,
+    holds,
+    job,
+    local_queue,
+    namespace,
+    priority_class,
+    queues,
+)
+from tests.support.operators import Operator
+from tests.support.processes import until
+from tests.support.two_clusters import add_kubernetes_agent
+
+pytestmark = pytest.mark.kubernetes
+
+SPOT = {"key": "spot", "operator": "Exists", "effect": "NoSchedule"}
+BUILDERS = {
+    "SparkApplication": kinds.spark,
+    "JobSet": kinds.jobset,
+    "PyTorchJob": kinds.pytorch,
+    "MPIJob": kinds.mpi,
+    "TrainJob": kinds.train,
+    "RayJob": kinds.ray,
+    "TFJob": kinds.tfjob,
+}
+
+
+async def start(fleet, worker, name, *served, cpu=3):
+    """The manager's queue `main` has room for one job of three pods, on spot nodes."""
+    await operators.install(worker, *served, "ClusterTrainingRuntime")
+    await worker.apply(
+        flavor(), *queues(cpu=100, groups=[{"default-flavor": {"cpu": 100, "memory": "99Gi"}}])
+    )
+    await worker.apply(kinds.runtime())
+    if "TFJob" in served:
+        await worker.kubectl("create", "clusterrole", "tf", "--verb=*", "--resource=tfjobs.kubeflow.org")
+        await worker.kubectl("create", "clusterrolebinding", "tf", "--clusterrole=tf", "--user=agent")
+    add_kubernetes_agent(fleet, name, worker, "--queues", operators.TFJOB_KIND)
+    await fleet.ready(
+        *example("kinds/tfjob.yaml"),
+        kinds.runtime(),
+        flavor("spot", nodeLabels={"pool": "spot"}, tolerations=[SPOT]),
+        *queues(
+            groups=[{"spot": {"cpu": cpu, "memory": "9Gi"}}],
+            preemption={"withinClusterQueue": "LowerPriority"},
+        ),
+        priority_class("high", 10),
+    )
+
+
+async def hold_back(worker, pods):
+    """They stay after they are deleted, as they would on a node that is slow to stop them."""
+    for pod in pods:
+        await worker.patch_pod(pod, {"metadata": {"finalizers": ["example.com/slow"]}})
+
+
+async def let_go(worker, pods):
+    await worker.remove_pods(pods)
+    for pod in pods:
+        await worker.patch_pod(pod, {"metadata": {"finalizers": None}})
+
+
+def is_on_spot(pod):
+    return pod["spec"]["nodeSelector"] == {"pool": "spot"} and SPOT in pod["spec"]["tolerations"]
+
+
+@pytest.mark.parametrize("kind", BUILDERS)
+async def test_a_job_is_admitted_runs_is_preempted_runs_again_and_finishes(fleet, worker, kind):
+    name, operator = kind.lower(), Operator(worker, kind)
+    await start(fleet, worker, name, kind)
+    await fleet.apply(BUILDERS[kind](name))
+
+    pods = await operator.run(name)
+    assert len(pods) == 3 and all(map(is_on_spot, pods))
+    await fleet.wait(name, "PodsReady")
+    await hold_back(worker, pods)
+
+    await fleet.apply(job(f"before-{name}", cpu=3, priority="high"))
+    await operator.suspend(name)
+    await fleet.until_described(f"job/before-{name}", f"it has room once default/{name} has stopped")
+    assert await worker.job(f"before-{name}") is None
+    await let_go(worker, pods)
+    await worker.end_pods(f"before-{name}", 1)
+
+    pods = await operator.run(name, attempt=2)
+    await operator.succeed(name)
+    if kind == "RayJob":  # Its operator takes the cluster down. The agent removes what the others leave.
+        await worker.remove_pods(pods)
+    assert condition(await fleet.wait(name), "Finished")["reason"] == "Succeeded"
+    assert (await fleet.why(name))["attempts"][0]["reason"] == "Preempted"
+    assert (await fleet.reserved())["cpu"] == "0"
+    assert not await worker.pods(f"roadstead.dev/cluster={name},!job-name")
+
+
+@pytest.mark.parametrize("size", [1, 3])
+async def test_pods_are_admitted_run_are_preempted_run_again_and_finish(fleet, worker, size):
+    name = f"pods{size}"
+    await start(fleet, worker, name)
+    manifests = kinds.pod_group(name, size) if size > 1 else [kinds.pod(name)]
+
+    async def released(attempt):
+        async def all_are():
+            pods = await worker.pods(
+                f"roadstead.dev/cluster={name},roadstead.dev/members,roadstead.dev/attempt={attempt}"
+            )
+            return len(pods) == size and not any(pod["spec"].get("schedulingGates") for pod in pods) and pods
+
+        return await until(all_are)
+
+    for manifest in manifests:
+        assert not await worker.pods(f"roadstead.dev/cluster={name}")
+        await fleet.apply(manifest)
+    pods = await released(1)
+    assert all(map(is_on_spot, pods))
+    for pod in pods:
+        await worker.make_ready(pod)
+    await fleet.wait(name, "PodsReady")
+    await hold_back(worker, pods)
+
+    await fleet.apply(job(f"before-{name}", cpu=3, priority="high"))
+    await fleet.until_described(f"job/before-{name}", f"it has room once default/{name} has stopped")
+    assert await worker.job(f"before-{name}") is None
+    await let_go(worker, pods)
+    await worker.end_pods(f"before-{name}", 1)
+
+    for pod in await released(2):
+        await worker.patch_pod(pod, {"status": {"phase": "Succeeded"}}, "/status")
+    assert condition(await fleet.wait(name), "Finished")["reason"] == "Succeeded"
+
+
+async def test_report_20_spark_is_charged_what_it_requests_and_a_second_copy_waits(fleet, worker):
+    quota = [{"default-flavor": {"cpu": 3, "memory": "4Gi"}}]
+    configuration = [
+        flavor(),
+        namespace("data", team="data-platform"),
+        namespace("outsiders"),
+        cluster_queue("data", groups=quota, namespaceSelector={"matchLabels": {"team": "data-platform"}}),
+        local_queue("data", namespace="data"),
+        local_queue("data", namespace="outsiders"),
+    ]
+    await operators.install(worker, "SparkApplication")
+    await worker.apply(*configuration)
+    add_kubernetes_agent(fleet, "spark", worker)
+    await fleet.ready(*configuration, kinds.spark("outsider", queue="data", namespace="outsiders"))
+    await fleet.apply(*(kinds.spark(name, queue="data", namespace="data") for name in ("first", "second")))
+
+    operator = Operator(worker, "SparkApplication", "data")
+    await operator.run("first")
+    assert await fleet.reserved("data") == {"cpu": "3", "memory": "2688Mi"}
+    described = await fleet.until_described("sparkapp/second -n data", "data has 0 free of its 3")
+    assert "restart" in described
+    assert await operator.get("second") is None
+
+    await operator.succeed("first")
+    await operator.run("second")
+    await operator.succeed("second")
+    await fleet.wait("second", namespace="data")
+    await fleet.until_described("sparkapp/outsider -n outsiders", "namespaceSelector")
+    assert not holds(await fleet.workload("outsider", "outsiders"), "QuotaReserved")
+
+
+async def test_a_job_whose_operator_does_not_suspend_it_is_deleted(fleet, worker):
+    operator = Operator(worker, "JobSet")
+    await start(fleet, worker, "deaf", "JobSet")
+    await fleet.apply(kinds.jobset("deaf"))
+    await operator.run("deaf")
+    await fleet.apply(job("after-deaf", cpu=3, priority="high"))
+
+    await worker.pods("after-deaf", 1)
+    assert await operator.get("deaf") is None
+    assert not await worker.pods("roadstead.dev/cluster=deaf,!job-name,roadstead.dev/attempt=1")
+
+
+async def test_an_agent_claims_only_the_kinds_that_its_cluster_serves_well(fleet, worker):
+    await operators.install(worker, "MPIJob")
+    await worker.kubectl("delete", "crd", "mpijobs.kubeflow.org")
+    await start(fleet, worker, "lacks")
+    await fleet.apply(kinds.mpi("early"))
+    await fleet.until_described("mpijob/early", "does not serve the kind MPIJob")
+    assert not holds(await fleet.workload("early"), "QuotaReserved")
+
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    spec = {"type": "object", "properties": {"mpiReplicaSpecs": anything}}
+    await worker.install(crd(BY_KIND["MPIJob"], schema={"type": "object", "properties": {"spec": spec}}))
+    await fleet.until_described("mpijob/early", "its MPIJob has no spec.runPolicy.suspend")
+    assert await Operator(worker, "MPIJob").get("early") is None
+
+    await operators.install(worker, "MPIJob")
+    await Operator(worker, "MPIJob").awaits("early", suspended=False)
+
+
+async def test_a_worker_on_which_the_pods_would_be_larger_declines_and_says_why(fleet, worker):
+    limits = kinds.limit_range("limited", defaultRequest={"memory": "1Gi"})
+    await worker.apply(namespace("limited"), limits)
+    await start(fleet, worker, "larger")
+    await fleet.apply(local_queue(namespace="limited"), job("modest", namespace="limited"))
+    await fleet.until_described(
+        "job/modest -n limited", "would request 1Gi memory there, and was charged for 0"
+    )
+    assert await worker.job("modest", "limited") is None
+
+    await fleet.cli("delete", "job/modest", "-n", "limited")
+    await fleet.apply(limits, job("modest", namespace="limited"))
+    (pod,) = await worker.pods("modest", 1, "limited")
+    assert pod["spec"]["containers"][0]["resources"]["requests"] == await fleet.reserved()
