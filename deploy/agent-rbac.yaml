@@ -27,7 +27,7 @@ rules:
   verbs: [get]
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, create, update] # the last two for those that travel with a job
+  verbs: [get, create, update, delete] # the last three for those that travel with a job
 - apiGroups: [kueue.x-k8s.io]
   resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, topologies]
   verbs: [list, watch]
@@ -38,3 +38,14 @@ rules:
 - apiGroups: [node.k8s.io, trainer.kubeflow.org, roadstead.dev]
   resources: [runtimeclasses, clustertrainingruntimes, trainingruntimes, jobkinds]
   verbs: [list, watch]
+# For --on-hub and --local-jobs. `admit` lets its writes pass Roadstead's webhook.
+- apiGroups: [roadstead.dev]
+  resources: [jobs]
+  verbs: [admit]
+- apiGroups: [batch]
+  resources: [jobs/status]
+  verbs: [patch]
+# For --admission kueue.
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads]
+  verbs: [create, list, watch, patch, delete]

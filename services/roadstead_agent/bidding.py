@@ -8,8 +8,9 @@ from roadstead.admission.job import State
 from roadstead.fleet.site import Site
 from roadstead.protocol.machine import Agenda, Effect, Write
 from roadstead.protocol.messages import Offer
-from roadstead.protocol.records import Claim
+from roadstead.protocol.records import Claim, Posting
 from roadstead.protocol.streams import CLAIMS
+from roadstead_agent.kueue_gate import KueueGate
 from roadstead_agent.needs import Needs
 
 MAX_HOLDS = 64
@@ -28,9 +29,10 @@ class _Hold:
 
 
 class Bidder:
-    def __init__(self, engine: Engine, all_ready: Callable[[], bool]) -> None:
+    def __init__(self, engine: Engine, all_ready: Callable[[], bool], kueue: KueueGate | None = None) -> None:
         """`all_ready` says whether every job that runs here has its pods ready."""
         self._all_ready = all_ready
+        self.kueue = kueue
         self.offers: dict[str, Offer] = {}
         self.agenda = Agenda()
         self.needs = Needs(self.agenda)
@@ -63,6 +65,8 @@ class Bidder:
         """The job has been granted: its place in the engine is no longer the bidder's business."""
         self.offers.pop(key, None)
         self._holds.pop(key, None)
+        if self.kueue is not None:
+            self.kueue.drop(key)
 
     def hold(self, key: str, now: float, *, second_best: bool) -> None:
         self._holds[key] = _Hold(now + SECOND_BEST_DELAY_SECONDS if second_best else now)
@@ -85,13 +89,15 @@ class Bidder:
 
     def reconcile(self, key: str, site: Site, now: float) -> list[Effect]:
         offer, job = self.offers.get(key), self._engine.jobs.get(key)
-        if offer is None or site.objection(offer.job):
+        is_wanted = offer is not None and not site.objection(offer.job)
+        if self.kueue is not None and not is_wanted:
+            self.kueue.drop(key)
+        if offer is None or not is_wanted or not self._may_hold(offer, now, is_held=job is not None):
             self._holds.pop(key, None)
             if job is not None:
                 self._engine.release(job)
         elif job is None:
-            if self.needs.lack(offer.job, now) == "":
-                self._engine.submit(site.job_for(offer.job), now)
+            self._engine.submit(site.job_for(offer.job), now)
         else:
             if job.priority != offer.job.priority:
                 self._engine.reprioritize(job, None, offer.job.priority)
@@ -100,6 +106,19 @@ class Bidder:
                     hold.claim_at = max(hold.claim_at, now + _BLOCKED_SECONDS)
                 return self._mind_hold(key, offer, hold, now)
         return []
+
+    def _may_hold(self, offer: Offer, now: float, *, is_held: bool) -> bool:
+        if not is_held and self.needs.lack(offer.job, now) != "":
+            return False
+        return self.kueue is None or self.kueue.admits(offer.job.key, offer.job.priority)
+
+    def refusal(self, job: Posting, site: Site) -> str:
+        """Why an offer is not in the engine, once that is known."""
+        return (
+            site.objection(job)
+            or self.needs.known_lack(job)
+            or (self.kueue.objection(job.key) if self.kueue else "")
+        )
 
     def is_blocked(self, key: str, site: Site) -> bool:
         """Under blockAdmission a job is claimed only once those before it have their pods ready."""
@@ -114,7 +133,9 @@ class Bidder:
         passed, undecided = [], set()
         for key in self._owed_word & self.offers.keys():
             job, posting = self._engine.jobs.get(key), self.offers[key].job
-            if job is None and not (site.objection(posting) or self.needs.known_lack(posting)):
+            if job is None and (
+                not self.refusal(posting, site) or (self.kueue and self.kueue.is_undecided(key))
+            ):
                 undecided.add(key)
             elif job is None or job.state is not State.RUNNING:
                 passed.append(key)

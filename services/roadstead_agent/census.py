@@ -13,9 +13,9 @@ from roadstead.api.quantity import parse_amount
 from roadstead.api.selectors import Taint
 from roadstead.errors import InvalidError
 from roadstead.jobs.kind import true_conditions
-from roadstead.jobs.pods import POD_SET_LABEL, TOPOLOGY_GATE, PodSpec, has_gate, read_size, with_gate
+from roadstead.jobs.marks import CLUSTER_LABEL, POD_SET_LABEL, key_of
+from roadstead.jobs.pods import TOPOLOGY_GATE, PodSpec, has_gate, read_size, with_gate
 from roadstead.jobs.requests import pod_requests
-from roadstead_agent.executor import CLUSTER_LABEL, key_of
 
 # Pods of neighbouring ranks talk most, so they are given the same domain.
 _RANK_LABELS = (

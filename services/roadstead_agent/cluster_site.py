@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from roadstead.api import pod_objects
 from roadstead.api.catalog import Catalog
@@ -12,21 +13,25 @@ from roadstead.api.resources import BY_KIND
 from roadstead.errors import InvalidError
 from roadstead.fleet.site import Site, open_catalog, read_worker_object
 from roadstead.jobs.environment import Environment
+from roadstead.jobs.paths import without
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.watch import follow
 from roadstead_agent.executor import Spawn
+from roadstead_agent.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_KINDS = ("Namespace", "ResourceFlavor", "Cohort", "AdmissionCheck", "ClusterQueue", "LocalQueue")
+KINDS = ("Namespace", "ResourceFlavor", "Cohort", "AdmissionCheck", "ClusterQueue", "LocalQueue")
 # An agent that may not read these does without.
 _OPTIONAL_KINDS = ("Topology", *pod_objects.KINDS)
+_PRIORITY_KINDS = ("WorkloadPriorityClass", "PriorityClass")
 
 
 class _Mirror:
     """The objects of one kind. One that cannot be used is kept as the reason why."""
 
-    def __init__(self, kind: str, on_change: Callable[[], None]) -> None:
+    def __init__(self, kind: str, on_change: Callable[[], None], without_checks: bool) -> None:
+        self._without_checks = without_checks
         self.objects: dict[str, ConfigObject | str] = {}
         self.served = False
         self.synced = asyncio.Event()
@@ -53,6 +58,8 @@ class _Mirror:
         self._on_change()
 
     def _read(self, item: Manifest) -> ConfigObject | str:
+        for field in ("admissionChecks", "admissionChecksStrategy") if self._without_checks else ():
+            item = without(item, ("spec", field))
         try:
             return read_worker_object(
                 {"apiVersion": BY_KIND[self._kind].api_version, "kind": self._kind} | item
@@ -73,20 +80,27 @@ def _counts(item: Manifest) -> bool:
 
 
 class ClusterSite:
-    def __init__(self, api: KubeApi, defaults: list[ConfigObject], any_namespace: bool) -> None:
-        """`defaults` come from files. The cluster's own objects replace them."""
+    def __init__(self, api: KubeApi, settings: Settings) -> None:
+        """The settings' queues come from files. The cluster's own objects replace them."""
         self._api = api
-        self._defaults = defaults
-        self._any_namespace = any_namespace
+        self._defaults = settings.queues
+        self._any_namespace = settings.create_namespaces
+        self._asks_kueue = settings.asks_kueue
         self._changed = asyncio.Event()
-        self._mirrors = {kind: _Mirror(kind, self._changed.set) for kind in (*_KINDS, *_OPTIONAL_KINDS)}
+        without_checks = settings.on_hub or settings.asks_kueue  # The manager, or Kueue, runs them.
+        kinds = (*KINDS, *_OPTIONAL_KINDS, *(_PRIORITY_KINDS if settings.webhook else ()))
+        self._mirrors = {
+            kind: _Mirror(kind, self._changed.set, without_checks)
+            for kind in kinds
+            if not (without_checks and kind == "AdmissionCheck")
+        }
         self._queues_seen: dict[str, ConfigObject] = {}
 
     async def open(self, spawn: Spawn) -> Site:
         for kind, mirror in self._mirrors.items():
             path = path_of(BY_KIND[kind])
             paths = list(dict.fromkeys((path, path.replace("v1beta2", "v1beta1"))))
-            spawn(follow(self._api, paths, mirror, optional=kind in _OPTIONAL_KINDS))
+            spawn(follow(self._api, paths, mirror, optional=kind not in KINDS))
         for mirror in self._mirrors.values():
             await mirror.synced.wait()
         return self._site()
@@ -104,10 +118,15 @@ class ClusterSite:
             if catalog.get("ClusterQueue", name) is None:
                 catalog.remove(item)
         has_quota = self._mirrors["ClusterQueue"].served or bool(self._queues_seen)
-        return Site(
+        site = Site(
             catalog if has_quota else open_catalog(),
             has_quota,
             None if self._any_namespace else frozenset(self._mirrors["Namespace"].objects),
             tuple(entry for entry in entries if isinstance(entry, str)),
             Environment.of(catalog, [kind for kind in pod_objects.KINDS if self._mirrors[kind].served]),
         )
+        if not self._asks_kueue:
+            return site
+        # Kueue decides. The manager is shown its queues only if all that they say is understood.
+        shown = catalog if has_quota and not site.unusable else None
+        return replace(site, catalog=open_catalog(), has_quota=False, unusable=(), shown=shown)

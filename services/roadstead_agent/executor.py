@@ -9,24 +9,11 @@ from roadstead.api.documents import Manifest
 from roadstead.errors import RoadsteadError
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.needs import Need
-from roadstead.protocol.records import Outcome, PodView, Remains
-
-CLUSTER_LABEL = "roadstead.dev/cluster"
-UID_LABEL = "roadstead.dev/workload-uid"
-ATTEMPT_LABEL = "roadstead.dev/attempt"
+from roadstead.jobs.pods import PodPatch
+from roadstead.protocol.records import Outcome, PodView, Posting, Remains
 
 Spawn = Callable[[Coroutine[Any, Any, None]], Awaitable[None]]
 """Starts a task that the service owns."""
-
-
-def run_labels(key: str) -> dict[str, str]:
-    uid, _, attempt = key.partition(".")
-    return {UID_LABEL: uid, ATTEMPT_LABEL: attempt}
-
-
-def key_of(item: Manifest) -> str:
-    labels = item["metadata"].get("labels", {})
-    return f"{labels.get(UID_LABEL)}.{labels.get(ATTEMPT_LABEL)}"
 
 
 class Observation(msgspec.Struct, frozen=True):
@@ -50,6 +37,15 @@ def interruption(kind: str, deed: str) -> Observation:
     return Observation(
         reason=f"{deed.title()}OnWorker", message=f"The {kind} was {deed} on the worker.", interrupted=True
     )
+
+
+class Takeover(msgspec.Struct, frozen=True):
+    """What to write on a job that its owner created in this cluster."""
+
+    job: Posting
+    patches: dict[str, PodPatch]
+    labels: dict[str, str]
+    notes: dict[str, str]
 
 
 class CannotRunError(RoadsteadError):
@@ -83,6 +79,10 @@ class Executor(Protocol):
 
     async def create(self, key: str, manifest: Manifest, config_maps: list[Manifest]) -> str:
         """Make the job's object, suspended, and return its UID."""
+
+    async def take_over(self, key: str, order: Takeover) -> str:
+        """As `create`, for an object that is there already."""
+        raise CannotRunError("rejected", "Refused", "only a Kubernetes worker can run a job in place")
 
     async def start(self, key: str, object_uid: str) -> None:
         """Let it run, or adopt it if it already does, and from now on tell the observer about it."""

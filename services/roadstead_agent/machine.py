@@ -8,31 +8,39 @@ from roadstead.admission.engine import Engine
 from roadstead.admission.explain import Explainer
 from roadstead.admission.job import Decision, Evicted, Proposed, Reprioritized, State
 from roadstead.admission.terrain import Survey
+from roadstead.api.documents import Manifest
 from roadstead.fleet.site import Site
+from roadstead.jobs.pods import PodPatch
 from roadstead.protocol.machine import Effect, Machine, Write
 from roadstead.protocol.messages import OfferBatch, Question
-from roadstead.protocol.records import ClusterRecord, Grant, Part, Record, Report
+from roadstead.protocol.records import ClusterRecord, Grant, Part, Posting, Record, Report
 from roadstead.protocol.streams import CLAIMS, CLUSTERS, REPORTS, name_token, parse_run_subject
 from roadstead_agent.bidding import Bidder
 from roadstead_agent.feed import Feed
+from roadstead_agent.kueue_gate import KueueGate
+from roadstead_agent.local_jobs import LocalJobs
 from roadstead_agent.runs import Runs, counts_below
 
 
 class AgentMachine(Machine):
     def __init__(self, cluster: str, record: ClusterRecord, site: Site, secret: Callable[[], str]) -> None:
         self.engine = Engine(proposes=True, on_worker=True)
-        self.runs = Runs(cluster, self.engine)
+        self.runs = Runs(cluster, self.engine, record)
         self.site = site
         """Replace it when the cluster's configuration changes."""
         self.survey: Survey | None = None
         """Set it when the cluster's nodes or pods change."""
         self._configured: Site | None = None
-        self.bidder = Bidder(self.engine, self.runs.all_ready)
+        self.bidder = Bidder(self.engine, self.runs.all_ready, KueueGate() if record.asks_kueue else None)
+        self.local = LocalJobs(self.engine, self.runs, self._is_blocked)
         self._feed = Feed(cluster, secret)
         self._subject = CLUSTERS.subject(name_token(cluster))
         self._record = record
         self._announced: ClusterRecord | None = None
         self._announcing = False
+
+    def _is_blocked(self, job: Posting) -> bool:
+        return self.site.readiness(job).one_at_a_time and not self.runs.all_ready()
 
     def on_record(self, subject: str, seq: int, record: Record) -> None:
         key = parse_run_subject(subject)[1]
@@ -80,6 +88,7 @@ class AgentMachine(Machine):
             self.survey = None
         effects: list[Effect] = []
         while True:
+            effects += self.local.step(self.site, now)
             for key in self.runs.agenda.take(now):
                 effects += self.runs.reconcile(key, self.site, now)
             for key in self.bidder.agenda.take(now):
@@ -88,20 +97,39 @@ class AgentMachine(Machine):
             decisions = self.engine.schedule(now, self.bidder.spare_holds)
             for decision in decisions:
                 self._follow(decision, now)
-            if not (decisions or self.runs.agenda or self.bidder.agenda):
-                effects += self.bidder.needs.flush(now) + self._announce()
+            if not (decisions or self.runs.agenda or self.bidder.agenda or self.local.agenda):
+                effects += self.bidder.needs.flush(now) + self._petitions() + self._announce()
                 return effects + self._feed.beat(now, self.bidder.take_passes(self.site))
+
+    def _petitions(self) -> list[Effect]:
+        if (kueue := self.bidder.kueue) is None:
+            return []
+        while self.runs.cleared:
+            kueue.drop(self.runs.cleared.pop())
+        return kueue.flush()
+
+    def petition(self, key: str) -> tuple[Posting, Manifest] | None:
+        """An offer that Kueue is to be asked about, and the job as it would be created."""
+        offer, kueue = self.bidder.offers.get(key), self.bidder.kueue
+        if offer is None or offer.terms is None or kueue is None or not kueue.is_asked(key):
+            return None
+        pairs = zip(offer.job.pod_sets, offer.terms.placements, strict=True)
+        patches = {
+            each.name: PodPatch(each.count, placement, self.runs.marks(key)) for each, placement in pairs
+        }
+        return offer.job, self.runs.manifest(offer.job, offer.terms, patches, self.site)
 
     def _configure(self) -> None:
         site = self._configured = self.site
         postings = [offer.job for offer in self.bidder.offers.values()] + [
             run.job for run in self.runs.live.values()
         ]
-        for posting in postings:
+        for posting in (*postings, *self.local.postings()):
             if posting is not None and (job := self.engine.jobs.get(posting.key)) is not None:
                 job.fallback_queue = site.fallback_queue(posting)
         self.engine.configure(site.catalog)
         self.bidder.agenda.add_all(self.bidder.offers)
+        self.local.review_all()
         self._record = replace(
             self._record, site=site.record(), kinds=self._record.kinds if site.kinds is None else site.kinds
         )
@@ -110,7 +138,10 @@ class AgentMachine(Machine):
         key = decision.job.uid
         if isinstance(decision, Reprioritized) or self.engine.jobs.get(key) is not decision.job:
             return
-        if key not in self.runs.live:
+        if key not in self.runs.live and self.local.on_decision(key):
+            if isinstance(decision, Evicted):
+                self.engine.release(decision.job, requeue_at=now)
+        elif key not in self.runs.live:
             if isinstance(decision, Evicted):
                 self.bidder.let_go(key, now)
             else:
@@ -135,9 +166,7 @@ class AgentMachine(Machine):
         for key in question.about:
             offer, run, job = self.bidder.offers.get(key), self.runs.live.get(key), self.engine.jobs.get(key)
             wait = explainer.explain(job) if job else None
-            if offer is not None and (
-                refusal := self.site.objection(offer.job) or self.bidder.needs.known_lack(offer.job)
-            ):
+            if offer is not None and (refusal := self.bidder.refusal(offer.job, self.site)):
                 reasons[key] = refusal
             elif run is not None and run.trouble:
                 reasons[key] = run.trouble

@@ -7,6 +7,7 @@ from roadstead.protocol.records import Report
 
 OPERATOR_PATIENCE_SECONDS = 60.0
 AWAITING_OPERATOR = "AwaitingOperator"
+NO_OPERATOR = "NoOperator"
 
 
 def deadline(report: Report, readiness: Readiness) -> float:
@@ -25,7 +26,7 @@ def operator_sign(kind: str, operator: str, since: float, now: float) -> tuple[s
     """The reason and the message for an object that has no status."""
     if now < since + OPERATOR_PATIENCE_SECONDS:
         return AWAITING_OPERATOR, f"The {kind} has been created, and waits for {operator}."
-    return "NoOperator", (
+    return NO_OPERATOR, (
         f"No operator has touched the {kind} for a minute. "
         f"Check that the cluster runs {operator}, and that this watches the job's namespace."
     )

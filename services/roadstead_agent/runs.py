@@ -13,13 +13,15 @@ from roadstead.admission.job import Admission, State
 from roadstead.api.documents import Manifest
 from roadstead.errors import InvalidError
 from roadstead.fleet.site import Site
-from roadstead.jobs.pods import POD_SET_LABEL, PodPatch
+from roadstead.jobs.marks import ADMISSION, CLUSTER_LABEL, POD_SET_LABEL, run_labels
+from roadstead.jobs.pods import NodePlacement, PodPatch
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.machine import Agenda, Effect, Write
-from roadstead.protocol.records import PODS_READY_TIMEOUT, RESULTS, Grant, Posting, Report
+from roadstead.protocol.records import PODS_READY_TIMEOUT, RESULTS, ClusterRecord, Grant, Posting, Report
 from roadstead.protocol.streams import REPORTS, run_subject
 from roadstead_agent import readiness
-from roadstead_agent.executor import CLUSTER_LABEL, Observation, run_labels
+from roadstead_agent.executor import Observation, Takeover
+from roadstead_agent.kueue_terms import for_kueue
 
 RETRY_SECONDS = 1.0
 CREATE_PATIENCE_SECONDS = 60.0
@@ -33,6 +35,8 @@ class Order(Effect, frozen=True):
     manifest: Manifest = {}
     config_maps: list[Manifest] = []
     object_uid: str = ""
+    takeover: Takeover | None = None
+    """For `create`, in the place of a manifest."""
 
 
 @dataclass(slots=True)
@@ -55,10 +59,12 @@ class Run:
     trouble: str = ""
     troubled_since: float = 0.0
     retry_at: float = 0.0
+    local: bool = False
+    """The manager knows nothing of it, so its reports go nowhere."""
 
 
 class Runs:
-    def __init__(self, cluster: str, engine: Engine) -> None:
+    def __init__(self, cluster: str, engine: Engine, record: ClusterRecord) -> None:
         self.live: dict[str, Run] = {}
         self.agenda = Agenda()
         self._cluster = cluster
@@ -66,6 +72,10 @@ class Runs:
         self._ended: dict[str, bool] = {}
         """Runs whose final report is stored, and whether their object is to be kept."""
         self._found: set[str] = set()
+        self._on_hub, self._asks_kueue = record.on_hub, record.asks_kueue
+        self._local_endings: list[tuple[str, Report]] = []
+        self.cleared: list[str] = []
+        """Under Kueue, runs that are over. Whoever acts on them empties it."""
 
     def knows(self, key: str) -> bool:
         return key in self.live or key in self._ended
@@ -96,6 +106,21 @@ class Runs:
                 run.grant, run.job = grant, grant.job
             else:
                 self.stop(key, "Revoked", "The manager took the job back.")
+
+    def admit_local(self, job: Posting) -> None:
+        self.on_grant(job.key, Grant("granted", job, placements=(NodePlacement(),) * len(job.pod_sets)))
+        self.live[job.key].local = True
+
+    def resume_local(self, job: Posting, admission: Admission) -> None:
+        assert job.home is not None
+        self.admit_local(job)
+        self.on_report(
+            job.key, 0, Report("starting", admission.at, job.home.uids[0], job=job, admission=admission)
+        )
+
+    def take_local_endings(self) -> list[tuple[str, Report]]:
+        endings, self._local_endings = self._local_endings, []
+        return endings
 
     def on_report(self, key: str, seq: int, report: Report) -> None:
         """One of our own: replayed, acknowledged, or found in the place of one that we tried to write."""
@@ -144,9 +169,18 @@ class Runs:
             run.started, run.grant = True, None
         elif order.action == "remove":
             self._found.discard(run.key)
-            del self.live[run.key]
+            self._clear(run)
         elif self._ended[run.key]:  # Or else it was discarded meanwhile, and is removed next.
-            del self.live[run.key]
+            self._clear(run)
+
+    def _clear(self, run: Run) -> None:
+        del self.live[run.key]
+        if self._asks_kueue:
+            self.cleared.append(run.key)
+        if run.local and run.report is not None:
+            del self._ended[run.key]
+            self._found.discard(run.key)
+            self._local_endings.append((run.key, run.report))
 
     def on_trouble(self, order: Order, message: str, now: float) -> None:
         run = self._run(order.key)
@@ -165,7 +199,9 @@ class Runs:
         elif run.report is None or run.report.outcome is None:
             order = self._advance(run, site, now)
         effects: list[Effect] = []
-        if run.report is not run.stored and run.report and not run.writing and key not in self._ended:
+        if run.local and run.report is not run.stored and run.report:
+            self.on_report(key, 0, run.report)
+        elif run.report is not run.stored and run.report and not run.writing and key not in self._ended:
             run.writing = True
             effects.append(Write(REPORTS, run_subject(REPORTS, self._cluster, key), run.report, run.seq))
         if order is not None and not run.busy and not (run.writing and key in self._ended):
@@ -268,10 +304,7 @@ class Runs:
 
     def _create(self, run: Run, grant: Grant, site: Site) -> Order | None:
         """The job with both sides' flavors and our marks in it. The stored manifest is never changed."""
-        local, marks = (
-            self._engine.jobs[run.key].admission,
-            run_labels(run.key) | {CLUSTER_LABEL: self._cluster},
-        )
+        local, marks = self._engine.jobs[run.key].admission, self.marks(run.key)
         assert local is not None and run.job is not None
         patches = {
             ours.name: PodPatch(
@@ -282,14 +315,24 @@ class Runs:
             )
             for theirs, ours in zip(grant.placements, local.pod_sets, strict=True)
         }
-        manifest, environment = with_labels(grant.manifest, grant.labels | marks), site.environment
+        if run.local or (self._on_hub and run.job.home is not None):
+            notes = {ADMISSION: msgspec.json.encode(local).decode()} if run.local else {}
+            return Order("create", run.key, takeover=Takeover(run.job, patches, marks, notes))
         try:
-            manifest = environment.kinds[run.job.kind].place(manifest, patches, environment)
+            manifest = self.manifest(run.job, grant, patches, site)
         except (InvalidError, KeyError) as error:
             message = f"it reads the {run.job.kind} otherwise than the manager did: {error}"
             self.observed(run.key, Observation("rejected", "CannotCreate", message))
             return None
         return Order("create", run.key, manifest, msgspec.json.decode(grant.config_maps) or [])
+
+    def marks(self, key: str) -> dict[str, str]:
+        return run_labels(key) | {CLUSTER_LABEL: self._cluster}
+
+    def manifest(self, job: Posting, grant: Grant, patches: dict[str, PodPatch], site: Site) -> Manifest:
+        manifest = with_labels(grant.manifest, grant.labels | self.marks(job.key))
+        manifest = site.environment.kinds[job.kind].place(manifest, patches, site.environment)
+        return for_kueue(manifest, job) if self._asks_kueue else manifest
 
 
 def counts_below(job: Posting | None, admission: Admission | None) -> dict[str, int]:

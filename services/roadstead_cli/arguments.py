@@ -73,6 +73,8 @@ def _local_commands(add: AddCommand) -> None:
     footprint.add_argument("-R", "--recursive", action="store_true", help=_RECURSIVE_HELP)
     footprint.add_argument("-n", "--namespace", default=SUPPRESS, help="the namespace (default: default)")
     footprint.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    crds = add("crds", "crds.run", "Print the CRDs for a cluster that has no Kueue")
+    crds.add_argument("--without-kueue", action="store_true", help="only Roadstead's own kinds")
 
 
 def _client_command(
@@ -103,6 +105,10 @@ def _reading_commands(add: AddCommand) -> None:
     _selecting(
         _client_command(add, "describe", "describe.run", "Show an object in full, and why a job waits")
     )
+    doctor = _client_command(
+        add, "doctor", "doctor.run", "Check the fleet, and say how to fix it", targets=False
+    )
+    doctor.add_argument("-o", "--output", choices=("text", "json"), default="text")
     logs = _client_command(add, "logs", "logs.run", "Print the logs of a job's pods")
     logs.add_argument("--prefix", choices=("true", "false"), help="name the pod on each line")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the attempt ends")
@@ -172,12 +178,48 @@ def _choice(text: str, choices: tuple[str, ...]) -> str:
     return text
 
 
+def _cluster_settings(service: ArgumentParser) -> None:
+    _setting(service, "--kubeconfig", "the cluster's kubeconfig, if not run inside it", metavar="FILE")
+    _setting(service, "--kube-context", "the context to use in it", metavar="NAME")
+    _setting(
+        service, "--system-namespace", "Roadstead's own namespace there", "roadstead-system", metavar="NAME"
+    )
+    _setting(
+        service,
+        "--managed-namespaces",
+        "selectors, with ; between them",
+        "roadstead.dev/managed=true;kueue.openshift.io/managed=true",
+        metavar="SELECTORS",
+    )
+    _setting(
+        service, "--manage-bare-pods", "in those, Pods with no owner must be queued too", action="store_true"
+    )
+    _setting(service, "--webhook-host", "the address that the webhook listens on", "127.0.0.1")
+    _setting(service, "--webhook-port", "the port that it listens on", "9443", type=_port)
+    _setting(service, "--webhook-service", "the Service by which the API server reaches it", metavar="NAME")
+    _setting(service, "--webhook-url", "or else its address (default: on loopback)", metavar="URL")
+    _setting(
+        service,
+        "--webhook-cert-dir",
+        "a folder with tls.crt, tls.key and ca.crt (default: it makes its own)",
+        type=Path,
+        metavar="DIR",
+    )
+
+
 def _service_commands(add: AddCommand) -> None:
     intake = add("intake", "launcher.intake", "Run the intake service")
     _setting(intake, "--host", "the address to listen on", "127.0.0.1")
     _setting(intake, "--port", "the port to listen on", "7420", type=_port)
     _setting(intake, "--token", "the bearer token that requests must carry")
     _setting(intake, "--token-file", "a file that holds the token", type=Path, metavar="FILE")
+    _setting(intake, "--hub", "take jobs and queues from a Kubernetes cluster", action="store_true")
+    _setting(
+        intake,
+        "--default-cluster-queue",
+        "give each managed namespace a LocalQueue `default` that leads to it",
+        metavar="NAME",
+    )
     quota = add("quota", "launcher.quota", "Run the quota service")
     dispatch = add("dispatch", "launcher.dispatch", "Run the dispatch service")
     agent = add("agent", "launcher.agent", "Run the agent of one cluster")
@@ -190,13 +232,13 @@ def _service_commands(add: AddCommand) -> None:
     _setting(
         agent, "--default-flavor", "supply an empty ResourceFlavor called default-flavor", action="store_true"
     )
+    _setting(agent, "--admission", "who admits on this cluster", "own", choices=("own", "kueue"))
+    _setting(agent, "--on-hub", "this cluster is the hub: run its jobs in place", action="store_true")
     _setting(
-        agent,
-        "--kubeconfig",
-        "the worker's kubeconfig, where the agent is not in its cluster",
-        metavar="FILE",
+        agent, "--local-jobs", "queue jobs that are submitted straight to this cluster", action="store_true"
     )
-    _setting(agent, "--kube-context", "the context to use in it", metavar="NAME")
+    for service in (intake, agent):
+        _cluster_settings(service)
     _setting(agent, "--create-namespaces", "create a job's namespace if it is missing", action="store_true")
     _setting(agent, "--state-dir", "where the process executor keeps jobs and logs", type=Path, metavar="DIR")
     for service in (intake, quota, dispatch, agent):

@@ -7,12 +7,15 @@ import signal
 from argparse import Namespace
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from roadstead.api.meta import check_labels
+from roadstead.api.meta import check_dns_label, check_labels
 from roadstead.api.objects import DEFAULT_FLAVOR, read_object
+from roadstead.api.selectors import parse_selector
 from roadstead.client import default_data_dir
 from roadstead.errors import RoadsteadError
+from roadstead.gate.registration import Scope, WebhookSettings
 from roadstead_cli.files import read_source
 
 _SHUTDOWN_SECONDS = 8
@@ -22,7 +25,13 @@ def intake(args: Namespace) -> None:
     from roadstead_intake.service import serve
 
     token = args.token_file.read_text() if args.token_file else args.token or ""
-    _run(args, serve(args.nats_url, args.host, args.port, token.strip()))
+    make_hub = None
+    if args.hub:  # Only then is the Kubernetes client loaded.
+        from roadstead_intake.hub.service import Hub, HubSettings
+
+        webhook, queue = _webhook_settings(args, "roadstead-hub"), args.default_cluster_queue or ""
+        make_hub = partial(Hub, HubSettings(webhook, args.kubeconfig, args.kube_context, queue))
+    _run(args, serve(args.nats_url, args.host, args.port, token.strip(), make_hub))
 
 
 def quota(args: Namespace) -> None:
@@ -39,7 +48,8 @@ def dispatch(args: Namespace) -> None:
 
 def agent(args: Namespace) -> None:
     from roadstead.fleet.site import read_queue_file
-    from roadstead_agent.service import Settings, serve
+    from roadstead_agent.service import serve
+    from roadstead_agent.settings import Settings
 
     queues = [read_object(DEFAULT_FLAVOR)] if args.default_flavor else []
     queues += read_queue_file(*read_source(args.queues)) if args.queues else []
@@ -54,8 +64,30 @@ def agent(args: Namespace) -> None:
         args.kube_context,
         args.create_namespaces,
         _read_labels(args.labels or ""),
+        args.on_hub,
+        args.admission == "kueue",
+        _webhook_settings(args, "roadstead-agent") if args.local_jobs else None,
     )
     _run(args, serve(settings))
+
+
+def _webhook_settings(args: Namespace, name: str) -> WebhookSettings:
+    check_dns_label(args.system_namespace, "--system-namespace")
+    if args.webhook_url and (args.webhook_service or not args.webhook_url.startswith("https://")):
+        raise RoadsteadError("--webhook-url must look like https://HOST:PORT, and excludes --webhook-service")
+    texts = [text.strip() for text in args.managed_namespaces.split(";") if text.strip()]
+    managed = tuple(parse_selector(text, "--managed-namespaces") for text in texts)
+    for selector in managed:
+        selector.check("--managed-namespaces")
+    return WebhookSettings(
+        name,
+        Scope(args.system_namespace, managed, args.manage_bare_pods),
+        args.webhook_host,
+        args.webhook_port,
+        args.webhook_url or "",
+        args.webhook_service or "",
+        args.webhook_cert_dir,
+    )
 
 
 def _read_labels(text: str) -> dict[str, str]:

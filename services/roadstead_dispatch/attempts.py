@@ -55,5 +55,5 @@ def _backed_off(ending: Ending, timeouts: int, requeuing: RequeuingStrategy) -> 
             "Deactivated", message, ending.at, cause="RequeuingLimitExceeded", deactivates=True
         )
         return replace(ending, message=message, eviction=eviction)
-    delay = min(requeuing.backoff_base_seconds * 2 ** min(timeouts - 1, 32), requeuing.backoff_max_seconds)
+    delay = requeuing.delay(timeouts)
     return replace(ending, requeue_at=ending.at + delay, loses_place=requeuing.timestamp == "Eviction")

@@ -42,7 +42,7 @@ class DispatchMachine(Machine):
         self._writing: set[str] = set()
         self._manifests = Manifests()
         self._agenda = Agenda()
-        self._placer = Placer(self._objects, self._agenda, secret, traceparent)
+        self._placer = Placer(self._objects, self._manifests, self._agenda, secret, traceparent)
         self._effects: list[Effect] = []
 
     def on_record(self, subject: str, seq: int, record: Record) -> None:
@@ -106,7 +106,7 @@ class DispatchMachine(Machine):
             if uid not in self._writing:
                 self._reconcile(uid, now)
         effects, self._effects = self._effects, []
-        return effects + self._placer.connections.flush()
+        return effects + self._manifests.flush() + self._placer.connections.flush()
 
     def _attempt(self, uid: str) -> Attempt | None:
         return self._attempts[uid][0] if uid in self._attempts else None
@@ -159,12 +159,10 @@ class DispatchMachine(Machine):
     def _grant(self, attempt: Attempt, held: Reservation) -> None:
         if (workload := self._workloads.live.get(attempt.uid)) is None:
             return
-        if (cargo := self._manifests.take(attempt.uid)) is None:
-            self._effects += self._manifests.fetch(workload)
+        if (terms := self._manifests.terms(workload, held)) is None:
             return
-        placements = tuple(pod_set.placement for pod_set in held.admission.pod_sets)
-        job = self._placer.posting(workload, held)
-        grant = Grant("granted", job, workload.labels, placements, *cargo, traceparent=attempt.traceparent)
+        self._manifests.forget(attempt.uid)
+        grant = replace(terms, job=self._placer.posting(workload, held))
         self._write_grant(attempt, grant, 0)  # Only where there is none, so it can never undo a revocation.
 
     def _discard(self, attempt: Attempt) -> None:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from roadstead.protocol.machine import Fetch
-from roadstead.protocol.records import Workload
+from roadstead.protocol.machine import Effect, Fetch
+from roadstead.protocol.records import Grant, Reservation, Workload
 from roadstead.protocol.streams import WORKLOADS, workload_subject
 
 MAX_CACHED_BYTES = 16 * 2**20
@@ -23,6 +23,7 @@ class Manifests:
         self._cached: dict[str, Cargo] = {}
         self._bytes = 0
         self._fetching: set[str] = set()
+        self._fetches: list[Effect] = []
 
     def offer(self, workload: Workload, *, likely_needed: bool) -> None:
         uid = workload.uid
@@ -31,18 +32,20 @@ class Manifests:
             self._cached[uid] = Cargo(workload.manifest.copy(), workload.config_maps.copy())
             self._bytes += sum(map(len, self._cached[uid]))
 
-    def take(self, uid: str) -> Cargo | None:
-        if (cargo := self._cached.pop(uid, None)) is not None:
-            self._bytes -= sum(map(len, cargo))
-            self._fetching.discard(uid)
-        return cargo
+    def terms(self, workload: Workload, held: Reservation) -> Grant | None:
+        """The grant, less the job's posting. None until the manifest has been fetched."""
+        if (cargo := self._cached.get(workload.uid)) is None:
+            if workload.uid not in self._fetching:
+                self._fetching.add(workload.uid)
+                self._fetches.append(Fetch(WORKLOADS, workload_subject(workload.key)))
+            return None
+        placements = tuple(pod_set.placement for pod_set in held.admission.pod_sets)
+        return Grant("granted", None, workload.labels, placements, *cargo, traceparent=held.traceparent)
 
-    def fetch(self, workload: Workload) -> list[Fetch]:
-        if workload.uid in self._fetching:
-            return []
-        self._fetching.add(workload.uid)
-        return [Fetch(WORKLOADS, workload_subject(workload.key))]
+    def flush(self) -> list[Effect]:
+        fetches, self._fetches = self._fetches, []
+        return fetches
 
     def forget(self, uid: str) -> None:
-        self.take(uid)
+        self._bytes -= sum(map(len, self._cached.pop(uid, ())))
         self._fetching.discard(uid)

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from roadstead.fleet.clusters import ClusterIndex
 from roadstead.fleet.fleet_map import FleetMap
 from roadstead.protocol.machine import Agenda, Effect
 from roadstead.protocol.messages import Heartbeat, RoundView
-from roadstead.protocol.records import Attempt, Eviction, Posting, Reservation, Workload, uid_of
+from roadstead.protocol.records import NO_MANIFEST, Attempt, Eviction, Posting, Reservation, Workload, uid_of
 from roadstead.protocol.views import ObjectView
 from roadstead_dispatch.connections import Connections
 from roadstead_dispatch.decisions import Decisions
+from roadstead_dispatch.manifests import Manifests
 from roadstead_dispatch.nomination import Nomination, Nominator
 from roadstead_dispatch.rounds import Rounds, posting
 from roadstead_dispatch.widening import Widening
@@ -21,13 +24,19 @@ _HOMELESS_SECONDS = 2.0
 
 class Placer:
     def __init__(
-        self, objects: ObjectView, agenda: Agenda, secret: Callable[[], str], traceparent: str
+        self,
+        objects: ObjectView,
+        manifests: Manifests,
+        agenda: Agenda,
+        secret: Callable[[], str],
+        traceparent: str,
     ) -> None:
         self.index = ClusterIndex()
         self.connections = Connections(secret())
         self.rounds = Rounds(self.connections, secret)
         self.decisions = Decisions(self.index, self.connections, traceparent)
         self._objects = objects
+        self._manifests = manifests
         self._agenda = agenda
         self._unplaced: dict[str, Widening] = {}
         self._map = FleetMap(objects.catalog, self.index)
@@ -88,8 +97,17 @@ class Placer:
                 return winner
             self.rounds.close(uid)  # The claimant has gone silent, or may no longer take the job.
         if nomination.clusters or uid in self.rounds.open:
-            self.rounds.offer(job, nomination.clusters, nomination.tell_if_full)
+            self._offer(workload, held, job, nomination)
         return None
+
+    def _offer(self, workload: Workload, held: Reservation, job: Posting, nomination: Nomination) -> None:
+        clusters, terms = nomination.clusters, {}
+        if asking := [name for name in clusters if self.index.workers[name].record.asks_kueue]:
+            if (grant := self._manifests.terms(workload, held)) is None:
+                clusters = [name for name in clusters if name not in asking]
+            else:
+                terms = dict.fromkeys(asking, replace(grant, config_maps=NO_MANIFEST))
+        self.rounds.offer(job, clusters, nomination.tell_if_full, terms)
 
     def posting(self, workload: Workload, held: Reservation) -> Posting:
         return posting(workload, held, self._map.readiness)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from roadstead.admission.plan import bind
 from roadstead.api.settings import Readiness
 from roadstead.protocol.messages import Offer
-from roadstead.protocol.records import Posting, Reservation, Workload
+from roadstead.protocol.records import Grant, Posting, Reservation, Workload
 from roadstead.protocol.streams import CLAIMS
 from roadstead_dispatch.connections import Cluster, Connections
 
@@ -18,9 +18,10 @@ class Round:
     tokens: dict[str, str] = field(default_factory=dict)
     claimed_with: str | None = None
     tell_if_full: bool = False
+    terms: dict[str, Grant] = field(default_factory=dict)
 
     def offer_to(self, cluster: str) -> Offer:
-        return Offer(self.job, self.claim, self.tokens[cluster], self.tell_if_full)
+        return Offer(self.job, self.claim, self.tokens[cluster], self.tell_if_full, self.terms.get(cluster))
 
     @property
     def winner(self) -> str | None:
@@ -34,14 +35,18 @@ class Rounds:
         self._connections = connections
         self._secret = secret
 
-    def offer(self, job: Posting, clusters: list[str], tell_if_full: bool) -> None:
+    def offer(self, job: Posting, clusters: list[str], tell_if_full: bool, terms: dict[str, Grant]) -> None:
         """Open the job's round, or bring it up to date."""
         current = self.open.get(job.uid)
         if current is None:
             current = self.open[job.uid] = Round(job, CLAIMS.subject(self._secret()))
             self._by_claim[current.claim] = current
-        changed = (current.job, current.tell_if_full) != (job, tell_if_full)
-        current.job, current.tell_if_full = job, tell_if_full
+        changed = (current.job, current.tell_if_full, current.terms.keys()) != (
+            job,
+            tell_if_full,
+            terms.keys(),
+        )
+        current.job, current.tell_if_full, current.terms = job, tell_if_full, terms
         for name in current.tokens.keys() - clusters:
             del current.tokens[name]
             self._connections.cluster(name).news[job.key] = None
@@ -87,4 +92,5 @@ def posting(workload: Workload, held: Reservation, readiness: Readiness) -> Post
         workload.sketch,
         workload.traits,
         readiness,
+        workload.home,
     )

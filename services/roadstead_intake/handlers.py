@@ -24,12 +24,14 @@ from roadstead.protocol.messages import DISPATCH_ROUNDS, QUOTA_JOBS, LogRequest
 from roadstead.protocol.records import Workload
 from roadstead_intake import edits, watching
 from roadstead_intake.account import give_account
+from roadstead_intake.checkup import HubCheck, check_fleet
 from roadstead_intake.logs import choose_attempt, log_lines
 from roadstead_intake.reads import Reads
 from roadstead_intake.store import Store
 from roadstead_intake.view import Selection, Standing, workload_name
 
 STORE = web.AppKey("store", Store)
+HUB_CHECK: web.AppKey[HubCheck] = web.AppKey("hub check")
 
 # A larger body is parsed in a thread, so that other requests are served meanwhile.
 _INLINE_BYTES = 128 * 2**10
@@ -203,6 +205,15 @@ async def services(request: web.Request) -> web.Response:
     await asyncio.gather(reads.ask(QUOTA_JOBS, [""]), reads.ask(DISPATCH_ROUNDS, [""]))
     subjects = {"quota": QUOTA_JOBS.subject, "dispatch": DISPATCH_ROUNDS.subject}
     return json_response({name: subject not in reads.silent for name, subject in subjects.items()})
+
+
+async def checkup(request: web.Request) -> web.Response:
+    """Check the bus, the services, the hub and each worker, and say how to fix what is wrong."""
+    found = await check_fleet(request.app[STORE], request.app.get(HUB_CHECK))
+    items = [
+        {"of": part} | msgspec.to_builtins(each) for part, findings in found.items() for each in findings
+    ]
+    return json_response({"items": items})
 
 
 async def wait(request: web.Request) -> web.Response:

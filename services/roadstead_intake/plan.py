@@ -76,25 +76,19 @@ class Planner:
         return changes
 
     def _object(self, item: Item, new: ConfigObject) -> Change:
-        notes = self._notes.on_object(new)
-        subject = object_subject(new.kind, new.key)
-        stored, seq = self._view.stored_objects.get(subject, (None, 0))
-        origin = self._origin
-        if stored is None or stored.deleted:
-            record = ObjectRecord(new.manifest, origin.uid(), origin.time(), traceparent=origin.traceparent())
-            return Change(item, "created", Write(OBJECTS, subject, record, seq), notes)
-        if stored.manifest == new.manifest:
+        notes, old = self._notes.on_object(new), self._view.catalog.get(new.kind, new.key)
+        if old is not None and _is_same(old, new, exactly=not self._view.is_hubs(old)):
             return Change(item, "unchanged", notes=notes)
-        if new.kind in _IMMUTABLE and (old := self._view.catalog.get(new.kind, new.key)):
+        if old is not None:
+            self._view.check_not_hubs(old)
+        if old is not None and new.kind in _IMMUTABLE:
             attribute, name = _IMMUTABLE[new.kind]
             if getattr(old.body.spec, attribute) != getattr(new.body.spec, attribute):
                 raise InvalidError(
                     f"spec.{name}", f"cannot be changed; delete the {new.kind} and apply it again"
                 )
-        record = replace(
-            stored, manifest=new.manifest, generation=stored.generation + 1, traceparent=origin.traceparent()
-        )
-        return Change(item, "configured", Write(OBJECTS, subject, record, seq), notes)
+        write = object_write(self._view, self._origin, new)
+        return Change(item, "configured" if old else "created", write, notes)
 
     def _job(self, item: Item, job: Submission, catalog: Catalog) -> Change:
         metadata = job.metadata
@@ -104,11 +98,17 @@ class Planner:
             raise ConflictError(
                 "metadata.name", "conflict: an earlier document gives this name to a different job"
             )
+        if stored is not None:
+            self._view.check_not_hubs(stored)
         if stored is not None and stored.members:
             return self._join(item, job, stored, catalog)
         if stored is not None and stored.digest != job.digest:
             raise ConflictError("metadata.name", _NAME_IN_USE)
-        record = self._workload(job, item.carried, catalog, stored)
+        record = (
+            _loaded(stored, self._view, job, item.carried)
+            if stored
+            else new_workload(self._view, self._origin, job, item.carried, catalog)
+        )
         same_priority = stored is not None and stored.priority_classes[0] == record.priority_classes[0]
         if (
             stored is not None
@@ -138,7 +138,7 @@ class Planner:
         )
         carried = tuple({each.metadata.name: each for each in (*earlier, *item.carried)}.values())
         record = replace(
-            self._workload(job, carried, catalog, None),
+            new_workload(self._view, self._origin, job, carried, catalog),
             uid=stored.uid,
             created=stored.created,
             active=stored.active,
@@ -150,45 +150,76 @@ class Planner:
         write = Write(WORKLOADS, workload_subject(record.key), record, self._view.workloads.seq(record.key))
         return Change(item, action, write, self._notes.on_job(job, record))
 
-    def _workload(
-        self, job: Submission, carried: tuple[ConfigMap, ...], catalog: Catalog, stored: Workload | None
-    ) -> Workload:
-        cargo = config_maps.bundle(carried) if carried else b""
-        return replace(
-            stored or self._new_workload(job, {each.metadata.name for each in carried}, catalog),
-            labels=job.metadata.labels,
-            config_seq=self._view.objects.seq,
-            manifest=msgspec.Raw(job.manifest),
-            config_maps=msgspec.Raw(cargo or b"null"),
-            config_maps_digest=_digest(cargo) if cargo else "",
-        )
 
-    def _new_workload(self, job: Submission, carried: set[str], catalog: Catalog) -> Workload:
-        return Workload(
-            self._origin.uid(),
-            job.kind,
-            job.metadata.namespace,
-            job.metadata.name,
-            local_queue_of(job, catalog),
-            self._origin.time(),
-            job.pod_sets,
-            job.digest,
-            job.metadata.labels,
-            job.footprint.priority_class,
-            job.max_run_seconds,
-            routing=job.routing,
-            needs=tuple(
-                need
-                for need, required in job.footprint.references.items()
-                if required and not (need.kind == config_maps.KIND and need.name in carried)
-            ),
-            sketch=job.footprint.sketch,
-            traits=job.traits,
-            api_version="" if job.kind in BY_KIND else job.adapter.resource.api_version,
-            members=_members(job),
-            lacking=job.lacking,
-            traceparent=self._origin.traceparent(),
-        )
+def _is_same(old: ConfigObject, new: ConfigObject, *, exactly: bool) -> bool:
+    """A hub adds defaults and labels of its own to what was applied there."""
+    if exactly:
+        return old.manifest == new.manifest
+    ours, theirs = old.metadata, new.metadata
+    return (
+        old.body == new.body
+        and theirs.labels.items() <= ours.labels.items()
+        and theirs.annotations.items() <= ours.annotations.items()
+    )
+
+
+def object_write(
+    view: FleetView, origin: Origin, new: ConfigObject, *, from_hub: bool = False
+) -> Write | None:
+    """None if it is stored so already."""
+    subject = object_subject(new.kind, new.key)
+    stored, seq = view.stored_objects.get(subject, (None, 0))
+    if stored is None or stored.deleted:
+        record = ObjectRecord(new.manifest, origin.uid(), origin.time())
+    elif (stored.manifest, stored.from_hub) != (new.manifest, from_hub):
+        record = replace(stored, manifest=new.manifest, generation=stored.generation + 1)
+    else:
+        return None
+    return Write(OBJECTS, subject, replace(record, from_hub=from_hub, traceparent=origin.traceparent()), seq)
+
+
+def new_workload(
+    view: FleetView, origin: Origin, job: Submission, carried: tuple[ConfigMap, ...], catalog: Catalog
+) -> Workload:
+    names = {each.metadata.name for each in carried}
+    record = Workload(
+        origin.uid(),
+        job.kind,
+        job.metadata.namespace,
+        job.metadata.name,
+        local_queue_of(job, catalog),
+        origin.time(),
+        job.pod_sets,
+        job.digest,
+        job.metadata.labels,
+        job.footprint.priority_class,
+        job.max_run_seconds,
+        routing=job.routing,
+        needs=tuple(
+            need
+            for need, required in job.footprint.references.items()
+            if required and not (need.kind == config_maps.KIND and need.name in names)
+        ),
+        sketch=job.footprint.sketch,
+        traits=job.traits,
+        api_version="" if job.kind in BY_KIND else job.adapter.resource.api_version,
+        members=_members(job),
+        lacking=job.lacking,
+        traceparent=origin.traceparent(),
+    )
+    return _loaded(record, view, job, carried)
+
+
+def _loaded(record: Workload, view: FleetView, job: Submission, carried: tuple[ConfigMap, ...]) -> Workload:
+    cargo = config_maps.bundle(carried) if carried else b""
+    return replace(
+        record,
+        labels=job.metadata.labels,
+        config_seq=view.objects.seq,
+        manifest=msgspec.Raw(job.manifest),
+        config_maps=msgspec.Raw(cargo or b"null"),
+        config_maps_digest=_digest(cargo) if cargo else "",
+    )
 
 
 def _members(job: Submission) -> dict[str, str]:

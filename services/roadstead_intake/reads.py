@@ -24,7 +24,7 @@ from roadstead.protocol.records import Workload
 from roadstead_intake.fleet_objects import placement_status, render_clusters, render_decisions
 from roadstead_intake.render import render_job, render_workload, timestamp
 from roadstead_intake.store import Store
-from roadstead_intake.view import Selection
+from roadstead_intake.view import Selection, Standing
 
 _PAGE = 200
 
@@ -55,11 +55,13 @@ class Reads:
     async def pages(self, selection: Selection, workloads: list[Workload]) -> AsyncIterator[list[Manifest]]:
         for start in range(0, len(workloads), _PAGE):
             page = workloads[start : start + _PAGE]
-            yield await (self._workloads(page) if selection.resource is WORKLOADS else self._jobs(page))
+            if selection.resource is WORKLOADS:
+                yield await self.workloads([self._view.standing(workload) for workload in page])
+            else:
+                yield await self._jobs(page)
             await asyncio.sleep(0)
 
-    async def _workloads(self, workloads: list[Workload]) -> list[Manifest]:
-        standings = [self._view.standing(workload) for workload in workloads]
+    async def workloads(self, standings: list[Standing]) -> list[Manifest]:
         unplaced = [each for each in standings if each.placed is None]
         waits = await self.ask(QUOTA_JOBS, [each.workload.uid for each in unplaced if each.held is None])
         offers = await self.ask(DISPATCH_ROUNDS, [each.workload.uid for each in unplaced if each.held])
@@ -92,7 +94,7 @@ class Reads:
             candidates += self._implied_cohorts() if kind == "Cohort" else []
             candidates += await self._decisions() if kind == "PlacementDecision" else []
         chosen = selection.pick(candidates, missing_ok=missing_ok)
-        await self._add_status(kind, chosen)
+        await self.add_status(kind, chosen)
         return chosen
 
     def _stored(self, item: ConfigObject) -> Manifest:
@@ -128,7 +130,7 @@ class Reads:
             return _active("False", "NotConnected", "No agent is connected under this name")
         return _active("True", "Active", "Connected")
 
-    async def _add_status(self, kind: str, items: list[Manifest]) -> None:
+    async def add_status(self, kind: str, items: list[Manifest]) -> None:
         keys = [
             "/".join(filter(None, (kind, each["metadata"].get("namespace"), each["metadata"]["name"])))
             for each in items

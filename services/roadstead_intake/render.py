@@ -137,7 +137,7 @@ def render_workload(
     history = standing.last.history if standing.last else ()
     if evictions := Counter(each.ending.reason for each in history if each.ending.outcome == "stopped"):
         status["schedulingStats"] = {
-            "evictions": [{"reason": why, "count": n} for why, n in evictions.items()]
+            "evictions": [{"reason": why, "underlyingCause": "", "count": n} for why, n in evictions.items()]
         }
     if (last := standing.last) is not None and last.timeouts and last.activation == workload.activation:
         until = requeue_time(workload, last)

@@ -86,6 +86,7 @@ ROUTES = (
     Route("GET", "/v1/openapi.json", openapi),
     Route("POST", "/v1/submit", handlers.submit, ("namespace", "dryRun"), dict),
     Route("GET", "/v1/services", handlers.services),
+    Route("GET", "/v1/checkup", handlers.checkup),
     Route("GET", "/v1/wait", handlers.wait, ("resource", *_SELECTION, "for", "timeout")),
     Route(
         "PATCH", "/v1/workloads/{name}", handlers.patch_workload, ("namespace", "kind"), edits.WorkloadPatch

@@ -3,21 +3,32 @@
 import asyncio
 import hmac
 import logging
+from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 from aiohttp import web
 
 from roadstead.api.documents import MAX_BODY_BYTES, DocumentError
 from roadstead.bus.connection import UnavailableError, connect, persist
 from roadstead.errors import ConflictError, InvalidError, NotFoundError, RoadsteadError, quoted
-from roadstead_intake.handlers import STORE, json_response
+from roadstead.protocol.messages import Finding
+from roadstead_intake.handlers import HUB_CHECK, STORE, json_response
 from roadstead_intake.routes import ROUTES, Handler, Route
 from roadstead_intake.store import Store
 
 log = logging.getLogger(__name__)
 
 
-async def serve(nats_url: str, host: str, port: int, token: str) -> None:
+class Hub(Protocol):
+    async def run(self) -> None: ...
+
+    async def check(self) -> list[Finding]: ...
+
+
+async def serve(
+    nats_url: str, host: str, port: int, token: str, make_hub: Callable[[Store], Hub] | None = None
+) -> None:
     if not token:
         raise RoadsteadError("intake needs a token: set ROADSTEAD_TOKEN, or give --token-file")
     async with connect(nats_url, "intake") as bus, asyncio.TaskGroup() as tasks:
@@ -25,6 +36,10 @@ async def serve(nats_url: str, host: str, port: int, token: str) -> None:
         app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_errors_as_json])
         app[STORE] = Store(bus)
         await app[STORE].open(tasks)
+        if make_hub is not None:
+            hub = make_hub(app[STORE])
+            app[HUB_CHECK] = hub.check
+            tasks.create_task(hub.run())
         for route in ROUTES:
             app.router.add_route(route.method, route.path, partial(_admit, route, token.encode()))
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)

@@ -13,6 +13,7 @@ from roadstead.api.objects import ConfigObject
 from roadstead.bus.connection import Bus, UnavailableError, persist
 from roadstead.bus.reader import Reader
 from roadstead.bus.writer import Writer
+from roadstead.errors import NotFoundError
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.reading import Item
 from roadstead.protocol.machine import Write
@@ -30,7 +31,7 @@ from roadstead.protocol.streams import (
     workload_subject,
 )
 from roadstead.telemetry import Tracer
-from roadstead_intake.plan import Change, Planner
+from roadstead_intake.plan import Change, Origin, Planner
 from roadstead_intake.view import FleetView, Selection, Standing
 
 _SYNC_SECONDS = 10
@@ -69,14 +70,14 @@ class Store:
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
         self.view = FleetView()
-        self._writer = Writer(bus)
+        self.writer = Writer(bus)
         self._tracer = Tracer("intake")
         streams = (OBJECTS, WORKLOADS, LEDGER, ATTEMPTS, REPORTS, CLUSTERS)
         self._readers = {stream: Reader(bus, stream, self._on_record) for stream in streams}
         self._watchers: list[Changes] = []
 
     async def open(self, tasks: asyncio.TaskGroup) -> None:
-        tasks.create_task(self._writer.run())
+        tasks.create_task(self.writer.run())
         for reader in self._readers.values():
             tasks.create_task(reader.run())
         for reader in self._readers.values():
@@ -110,11 +111,24 @@ class Store:
         except TimeoutError:
             raise UnavailableError("intake has fallen behind the bus") from None
 
+    def origin(self, traceparent: str = "") -> Origin:
+        return _Origin(self._tracer, traceparent)
+
+    async def write(self, write: Write) -> None:
+        """Afterwards the view has it, or else what was written first, and then this raises."""
+        (verdict,) = await self.writer.store([write])
+        await self._readers[write.stream].reach(verdict.seq)
+        if not verdict.stored:
+            raise UnavailableError(_CONTENDED)
+
+    async def write_workload(self, workload: Workload, expect: int) -> None:
+        await self.write(Write(WORKLOADS, workload_subject(workload.key), workload, expect))
+
     async def submit(
         self, read: Callable[[Environment], Awaitable[list[Item]]], traceparent: str, *, dry_run: bool
     ) -> list[Change]:
         """Configuration is stored first, so that the jobs are decided under it."""
-        origin = _Origin(self._tracer, traceparent)
+        origin = self.origin(traceparent)
         done: dict[int, Change] = {}
         await self.sync(OBJECTS, WORKLOADS)
         items = await read(self.view.environment)
@@ -127,7 +141,7 @@ class Store:
             writing = [
                 change for change in writing if isinstance(change.item.content, ConfigObject)
             ] or writing
-            verdicts = await self._writer.store([change.write for change in writing if change.write])
+            verdicts = await self.writer.store([change.write for change in writing if change.write])
             done |= {
                 each.item.index: each
                 for each, verdict in zip(writing, verdicts, strict=True)
@@ -141,6 +155,8 @@ class Store:
     async def delete_workloads(self, selection: Selection, *, missing_ok: bool) -> list[Workload]:
         await self.sync(WORKLOADS)
         doomed = self.view.select_workloads(selection, missing_ok=missing_ok)
+        for workload in doomed:
+            self.view.check_not_hubs(workload)
 
         def writes() -> list[Write]:
             live = (self.view.workloads.live.get(workload.uid) for workload in doomed)
@@ -150,6 +166,9 @@ class Store:
         return doomed
 
     async def delete_objects(self, items: list[ConfigObject]) -> None:
+        for item in items:
+            self.view.check_not_hubs(item)
+
         def writes() -> list[Write]:
             subjects = (object_subject(item.kind, item.key) for item in items)
             stored = ((subject, *self.view.stored_objects[subject]) for subject in subjects)
@@ -163,7 +182,7 @@ class Store:
 
     async def _store_all(self, stream: Stream, writes: Callable[[], list[Write]]) -> None:
         for _ in range(_TRIES):
-            if all(verdict.stored for verdict in await self._writer.store(writes())):
+            if all(verdict.stored for verdict in await self.writer.store(writes())):
                 return
             await self.sync(stream)
         raise UnavailableError(_CONTENDED)
@@ -174,9 +193,15 @@ class Store:
         return report.remains if isinstance(report, Report) else None
 
     async def edit(self, selection: Selection, edit: Callable[[Standing], Workload]) -> Workload:
+        await self.sync()
+        (workload,) = self.view.select_workloads(selection)
+        self.view.check_not_hubs(workload)
+        return await self.revise(workload.uid, edit)
+
+    async def revise(self, uid: str, edit: Callable[[Standing], Workload]) -> Workload:
         for _ in range(_TRIES):
-            await self.sync()
-            (workload,) = self.view.select_workloads(selection)
+            if (workload := self.view.workloads.live.get(uid)) is None:
+                raise NotFoundError("the job has been deleted")
             edited = edit(self.view.standing(workload))
             if edited == workload:
                 return workload
@@ -187,9 +212,10 @@ class Store:
                     write,
                     record=replace(write.record, manifest=stored.manifest, config_maps=stored.config_maps),
                 )
-                if (await self._writer.store([write]))[0].stored:
+                if (await self.writer.store([write]))[0].stored:
                     await self.sync(WORKLOADS)
                     return edited
+            await self.sync()
         raise UnavailableError(_CONTENDED)
 
     def _write(self, workload: Workload) -> Write:

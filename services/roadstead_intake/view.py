@@ -28,7 +28,7 @@ from roadstead.protocol.records import (
     uid_of,
     workload_key,
 )
-from roadstead.protocol.streams import parse_run_subject
+from roadstead.protocol.streams import object_subject, parse_run_subject
 from roadstead.protocol.views import LedgerView, ObjectView, WorkloadView
 
 T = TypeVar("T")
@@ -118,6 +118,8 @@ class FleetView:
         """By subject, deleted ones too."""
         self.workloads = WorkloadView()
         self.clusters = ClusterIndex()
+        self.follows_hub = False
+        """While it does, what came from the hub can be changed only there."""
         self._environment: Environment | None = None
         self._added_kinds: dict[str, Resource] = {}
         self._ledger = LedgerView()
@@ -132,6 +134,18 @@ class FleetView:
     def environment(self) -> Environment:
         self._environment = self._environment or Environment.of(self.catalog)
         return self._environment
+
+    def is_hubs(self, item: ConfigObject | Workload) -> bool:
+        if isinstance(item, Workload):
+            return self.follows_hub and item.home is not None
+        return self.follows_hub and self.stored_objects[object_subject(item.kind, item.key)][0].from_hub
+
+    def check_not_hubs(self, item: ConfigObject | Workload) -> None:
+        if self.is_hubs(item):
+            name = item.name if isinstance(item, Workload) else item.metadata.name
+            raise ConflictError(
+                "", f"conflict: {item.kind} {name} came from the hub; change it there, with kubectl"
+            )
 
     def job_resources(self) -> list[Resource]:
         """A kind whose JobKind was deleted stays, since jobs of it may."""

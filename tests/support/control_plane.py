@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from urllib.parse import quote
 
 import aiohttp
+import yaml
 
 from roadstead.api.resources import BY_KIND, PODS
 from roadstead.kube.api import path_of
@@ -24,7 +25,7 @@ class ControlPlane:
         directory.mkdir()
         self.directory = directory
         self.processes = {}
-        self._tokens = {"admin": secrets.token_hex(8), "agent": secrets.token_hex(8)}
+        self._tokens = {user: secrets.token_hex(8) for user in ("admin", "agent", "intake")}
         self._port = free_port()
         self.server = f"https://127.0.0.1:{self._port}"
 
@@ -41,7 +42,8 @@ class ControlPlane:
             "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files, cwd=self.directory
         )
         self._ssl = ssl.create_default_context(cafile=self.directory / "cert.pem")
-        tokens = f"{self._tokens['admin']},admin,admin,system:masters\n{self._tokens['agent']},agent,agent\n"
+        groups = {"admin": "system:masters"}
+        tokens = "".join(f"{token},{u},{u},{groups.get(u, u)}\n" for u, token in self._tokens.items())
         (self.directory / "tokens.csv").write_text(tokens)
         self._start_servers()
         await self.until_ready()
@@ -52,12 +54,25 @@ class ControlPlane:
             "--leader-elect=false",
             "--secure-port=0",
         )
-        await self.kubectl("apply", "-f", ROOT / "deploy" / "agent-rbac.yaml")
-        await self.kubectl(
-            "create", "clusterrolebinding", "agent", "--clusterrole=roadstead-agent", "--user=agent"
-        )
+        await self.deploy("agent-rbac.yaml", "agent")
         if kueue_version:
             await self.install(*(crd(BY_KIND[kind], kueue_version) for kind in _KUEUE_KINDS))
+
+    async def deploy(self, file, user):
+        """Applies a file of deploy/, and binds its roles."""
+        manifests = list(yaml.safe_load_all((ROOT / "deploy" / file).read_text()))
+        bindings = [
+            {
+                "apiVersion": role["apiVersion"],
+                "kind": f"{role['kind']}Binding",
+                "metadata": role["metadata"],
+                "roleRef": {"kind": role["kind"], "name": role["metadata"]["name"]},
+                "subjects": [{"kind": "User", "name": user}],
+            }
+            for role in manifests
+            if role["kind"].endswith("Role")
+        ]
+        await self.apply(*manifests, *bindings)
 
     async def install(self, *definitions):
         await self.apply(*definitions)
@@ -104,6 +119,7 @@ class ControlPlane:
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--disable-admission-plugins=ServiceAccount",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # As on OpenShift.
             "--kubelet-preferred-address-types=InternalIP",
             "--feature-gates=WatchList=false",  # etcd 3.4 cannot serve it.
         )
@@ -131,8 +147,16 @@ class ControlPlane:
         return path
 
     async def kubectl(self, *words, stdin=""):
+        return (await self.try_kubectl(*words, stdin=stdin, check=True)).stdout
+
+    async def refusal(self, *words, stdin=""):
+        done = await self.try_kubectl(*words, stdin=stdin)
+        assert done.returncode, done.stdout
+        return done.stderr
+
+    async def try_kubectl(self, *words, stdin="", check=False):
         flags = (f"--kubeconfig={self.kubeconfig('admin')}", f"--cache-dir={self.directory / 'cache'}")
-        return (await run(self.bin / "kubectl", *flags, *words, stdin=stdin)).stdout
+        return await run(self.bin / "kubectl", *flags, *words, stdin=stdin, check=check)
 
     async def apply(self, *manifests):
         await self.kubectl("apply", "--validate=false", "-f", "-", stdin=as_yaml(*manifests))

@@ -81,14 +81,14 @@ class Api:
 
 
 class Fleet(Api):
-    def __init__(self, directory, nats):
+    def __init__(self, directory, nats, *intake_flags):
         port = free_port()
         super().__init__(directory / "context.yaml", f"http://127.0.0.1:{port}", TOKEN)
         self.context.write_text(as_yaml({"server": self.server, "token": TOKEN}))
         self.directory, self.nats = directory, nats
         self.processes = {}
         self.clusters = []
-        self.spawn("intake", "intake", ROADSTEAD_PORT=port, ROADSTEAD_TOKEN=TOKEN)
+        self.spawn("intake", "intake", *intake_flags, ROADSTEAD_PORT=port, ROADSTEAD_TOKEN=TOKEN)
         self.spawn("quota", "quota")
         self.spawn("dispatch", "dispatch")
 

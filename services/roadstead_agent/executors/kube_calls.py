@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import BY_KIND, PODS, Resource
 from roadstead.errors import RoadsteadError
+from roadstead.jobs.marks import CLUSTER_LABEL, key_of, run_labels
 from roadstead.kube.api import KubeApi, KubeError, path_of
-from roadstead_agent.executor import CLUSTER_LABEL, CannotRunError, key_of, run_labels
+from roadstead_agent.executor import CannotRunError
 from roadstead_agent.executors.kube_pods import may_be_running
 
 REFUSALS = (400, 403, 422)
@@ -74,15 +75,6 @@ class Calls:
                 raise
             return None
 
-    async def delete(self, path: str, **preconditions: str) -> None:
-        try:
-            await self.api.request(
-                "DELETE", path, {"propagationPolicy": "Background", "preconditions": preconditions}
-            )
-        except KubeError as error:
-            if error.status not in (404, 409):
-                raise
-
     async def pods(self, key: str, namespace: str) -> list[Manifest]:
         selector = ",".join(f"{label}={value}" for label, value in run_labels(key).items())
         return (await self.api.list(path_of(PODS, namespace), selector))[0]
@@ -91,4 +83,6 @@ class Calls:
         """One that ends by itself meanwhile keeps its result."""
         for pod in pods:
             if may_be_running(pod) and not pod["metadata"].get("deletionTimestamp"):
-                await self.delete(path_of_item(PODS, pod), resourceVersion=pod["metadata"]["resourceVersion"])
+                await self.api.delete(
+                    path_of_item(PODS, pod), resourceVersion=pod["metadata"]["resourceVersion"]
+                )

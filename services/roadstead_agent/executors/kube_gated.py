@@ -6,15 +6,13 @@ from roadstead.api import annotations as marks
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import PODS
 from roadstead.jobs.environment import BUILT_IN_KINDS
+from roadstead.jobs.marks import MEMBERS_LABEL, is_in_place, key_of
 from roadstead.jobs.paths import put, without
 from roadstead.jobs.pod import ADMISSION_GATE, Pod, progress_of
 from roadstead.jobs.pods import with_gate
-from roadstead_agent.executor import Observation, Observer, interruption, key_of
+from roadstead_agent.executor import Observation, Observer, interruption
 from roadstead_agent.executors.kube_calls import POLL_SECONDS, Calls, path_of_item
 from roadstead_agent.executors.kube_pods import may_be_running, phase_of, view_pod
-
-# How many pods the run has. The pods of other kinds have the run's labels too, but not this one.
-MEMBERS_LABEL = "roadstead.dev/members"
 
 _DELETED = interruption("Pod", "deleted")
 
@@ -36,7 +34,7 @@ class GatedPods:
     async def listed(self, items: list[Manifest]) -> None:
         listed = {item["metadata"]["uid"] for item in items}
         for item in items:
-            self._remember(item)
+            self.remember(item)
         for key in list(self._known):
             self._observer.found(key)
             if any(pod["metadata"]["uid"] not in listed for pod in self._known.get(key, {}).values()):
@@ -49,10 +47,10 @@ class GatedPods:
             return
         if key not in self._known:
             self._observer.found(key)
-        self._remember(put(item, ("metadata", "deletionTimestamp"), "gone") if deleted else item)
+        self.remember(put(item, ("metadata", "deletionTimestamp"), "gone") if deleted else item)
         self._tell(key)
 
-    def _remember(self, pod: Manifest) -> None:
+    def remember(self, pod: Manifest) -> None:
         pods, name = self._known.setdefault(key_of(pod), {}), pod["metadata"]["name"]
         if name not in pods or not _has_ended(pods[name]):
             pods[name] = {
@@ -65,9 +63,9 @@ class GatedPods:
         before = dict(self._known.get(key, {}))
         pods = await self._calls.pods(key, self.namespace_of(key) or "")
         for name in before.keys() - {pod["metadata"]["name"] for pod in pods}:
-            self._remember(put(before[name], ("metadata", "deletionTimestamp"), "gone"))
+            self.remember(put(before[name], ("metadata", "deletionTimestamp"), "gone"))
         for pod in pods:
-            self._remember(pod)
+            self.remember(pod)
         return pods
 
     def _tell(self, key: str) -> None:
@@ -100,7 +98,7 @@ class GatedPods:
             pod = without(pod, ("metadata", "annotations", marks.PHASE))
             pod = put(pod, ("metadata", "labels", MEMBERS_LABEL), str(len(members)))
             items.append((await self._calls.create(PODS, pod))[0])
-            self._remember(items[-1])
+            self.remember(items[-1])
         return items[0]
 
     async def start(self, key: str, object_uid: str) -> None:
@@ -130,7 +128,8 @@ class GatedPods:
     async def retire(self, key: str, keep: bool) -> None:
         if not keep:
             for pod in list(self._known.get(key, {}).values()):
-                await self._calls.delete(path_of_item(PODS, pod), uid=pod["metadata"]["uid"])
+                if not is_in_place(pod):
+                    await self._calls.api.delete(path_of_item(PODS, pod), uid=pod["metadata"]["uid"])
             self._known.pop(key, None)
 
 

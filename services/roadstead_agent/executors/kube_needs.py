@@ -5,9 +5,10 @@ from collections.abc import Collection
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import Resource
 from roadstead.errors import RoadsteadError
+from roadstead.jobs.marks import CLUSTER_LABEL
 from roadstead.jobs.needs import Need
 from roadstead.kube.api import KubeApi, KubeError, path_of
-from roadstead_agent.executor import CLUSTER_LABEL, CannotRunError
+from roadstead_agent.executor import CannotRunError
 
 _CONTENT = ("data", "binaryData")
 

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from roadstead.api import annotations as marks
 from roadstead.api.documents import Manifest
 from roadstead.api.yaml_reader import field_path
-from roadstead.errors import InvalidError
-from roadstead.jobs.kind import JobKind, Progress, true_conditions
+from roadstead.errors import RoadsteadError
+from roadstead.jobs.kind import JobKind, Progress, progress_or_none, true_conditions
+from roadstead.jobs.marks import is_in_place, key_of
 from roadstead.jobs.paths import dig, put, without
 from roadstead.protocol.machine import encoded_size
-from roadstead_agent.executor import CannotRunError, Observation, Observer, interruption, key_of
+from roadstead_agent.executor import CannotRunError, Observation, Observer, interruption
 from roadstead_agent.executors.kube_calls import POLL_SECONDS, Calls, path_of_item
+from roadstead_agent.executors.kube_in_place import give_back
 from roadstead_agent.executors.kube_pods import may_be_running, phase_of
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ class _Known:
     version: str
     ttl: str | None
     finished: bool
+    in_place: bool
 
 
 class SuspendedObjects:
@@ -84,6 +87,9 @@ class SuspendedObjects:
             observation = Observation(reason="Finished", interrupted=True)
         self._observer.observed(key, observation)
 
+    def remember(self, item: Manifest) -> None:
+        self._remember(item, self._observe(item))
+
     def _remember(self, item: Manifest, observation: Observation) -> bool:
         """True if it is new to us."""
         key, metadata = key_of(item), item["metadata"]
@@ -95,13 +101,16 @@ class SuspendedObjects:
             metadata["resourceVersion"],
             metadata.get("annotations", {}).get(marks.HELD_TTL),
             observation.outcome is not None,
+            is_in_place(item),
         )
         return is_new
 
     async def _read(self, key: str) -> Manifest | None:
         known = self._known.get(key)
         item = await self._calls.api.get(known.path) if known else None
-        return item if known and item and item["metadata"]["uid"] == known.uid else None
+        return (
+            item if known and item and (item["metadata"]["uid"], key_of(item)) == (known.uid, key) else None
+        )
 
     async def create(self, key: str, manifest: Manifest) -> Manifest:
         manifest = self._suspended(manifest)
@@ -110,7 +119,7 @@ class SuspendedObjects:
         item, is_new = await self._calls.create(self.kind.resource, manifest)
         if is_new:
             self._fresh.add(key)
-        self._remember(item, self._observe(item))
+        self.remember(item)
         return item
 
     def _suspended(self, manifest: Manifest) -> Manifest:
@@ -149,8 +158,14 @@ class SuspendedObjects:
 
         The phase is written with each change to `suspend`, so that a restarted agent knows who suspended it.
         """
+        return await self._calls.patch(path, self._phase_patch(version, phase)) is not None
+
+    def _phase_patch(self, version: str, phase: str) -> Manifest:
         patch = {"metadata": {"resourceVersion": version, "annotations": {marks.PHASE: phase}}}
-        return await self._calls.patch(path, self.kind.suspended(patch, phase != "started")) is not None
+        return self.kind.suspended(patch, phase != "started")
+
+    def _was_suspended(self, item: Manifest) -> bool:
+        return bool(phase_of(item)) and self.kind.is_suspended(item)
 
     async def stop(self, key: str) -> Observation:
         self._fresh.discard(key)
@@ -170,7 +185,7 @@ class SuspendedObjects:
                 await self._calls.delete_running(pods)
             active = item is not None and ending is None and self._progress(item).active
             if item is not None and ending is None and time.monotonic() > give_up_at:
-                await self._force(item, pods, active)
+                active = await self._force(item, pods, active)
             # Twice in a row, since its controller may have been making pods as we suspended it.
             if (quiet or ending) and not (pods or active):
                 return ending or Observation("stopped")
@@ -186,34 +201,44 @@ class SuspendedObjects:
             return True
         try:
             await self._set_phase(path, version, "stopped")
-        except CannotRunError:  # If it may not be suspended, deleting is the only way to stop it.
-            await self._calls.delete(path, resourceVersion=version)
+        except CannotRunError as error:  # If it may not be suspended, deleting is the only way to stop it.
+            if is_in_place(item):
+                raise RoadsteadError(str(error)) from None
+            await self._calls.api.delete(path, resourceVersion=version)
         return False
 
-    async def _force(self, item: Manifest, pods: list[Manifest], active: bool) -> None:
-        """Pods that are terminating are only slow. Anything else shows that suspending did not work."""
+    async def _force(self, item: Manifest, pods: list[Manifest], active: bool) -> bool:
+        """Pods that are terminating are only slow. Anything else shows that suspending did not work.
+
+        An owner's own object is never deleted, so its status is no longer believed. Returns what is.
+        """
+        if is_in_place(item):
+            await self._calls.delete_running(pods)
+            return False
         if any(not pod["metadata"].get("deletionTimestamp") for pod in pods) or (active and not pods):
             path = path_of_item(self.kind.resource, item)
-            await self._calls.delete(path, resourceVersion=item["metadata"]["resourceVersion"])
+            await self._calls.api.delete(path, resourceVersion=item["metadata"]["resourceVersion"])
+        return active
 
     async def retire(self, key: str, keep: bool) -> None:
         self._fresh.discard(key)
         self._endings.pop(key, None)
         if (known := self._known.get(key)) is None:
             return
-        if not keep:
-            await self._calls.delete(known.path, uid=known.uid)
+        if known.in_place:
+            if not (keep or known.finished) and (item := await self._read(key)) is not None:
+                await give_back(self._calls.api, self.kind, item)
+        elif not keep:
+            await self._calls.api.delete(known.path, uid=known.uid)
         elif known.ttl is not None and known.ttl.isdecimal() and self.kind.ttl:
             patch = {"metadata": {"uid": known.uid, "annotations": {marks.HELD_TTL: None}}}
             with suppress(CannotRunError):
                 await self._calls.patch(known.path, put(patch, self.kind.ttl, int(known.ttl)))
 
     def _progress(self, item: Manifest) -> Progress:
-        try:
-            return self.kind.progress(item)
-        except (InvalidError, LookupError, TypeError, AttributeError) as error:  # Nothing vouches for a CRD.
-            log.warning("cannot read the status of %s: %r", path_of_item(self.kind.resource, item), error)
-            return Progress()
+        if (progress := progress_or_none(self.kind, item)) is None:
+            log.warning("cannot read the status of %s", path_of_item(self.kind.resource, item))
+        return progress or Progress()
 
     def _observe(self, item: Manifest) -> Observation:
         progress, status = self._progress(item), _worth_keeping(item.get("status") or {})
@@ -223,7 +248,7 @@ class SuspendedObjects:
             )
         if item["metadata"].get("deletionTimestamp"):
             return self._deleted
-        if phase_of(item) and self.kind.is_suspended(item):
+        if self._was_suspended(item):
             return interruption(self.kind.resource.kind, "suspended")
         return Observation(
             failing="FailureTarget" in true_conditions(item),

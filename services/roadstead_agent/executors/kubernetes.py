@@ -7,25 +7,22 @@ from collections.abc import AsyncGenerator, Callable
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import PODS, Resource
 from roadstead.jobs.environment import Environment
+from roadstead.jobs.kind import JobKind
+from roadstead.jobs.marks import CLUSTER_LABEL, MEMBERS_LABEL, UID_LABEL
 from roadstead.jobs.needs import Need
 from roadstead.jobs.pod import Pod
 from roadstead.kube.api import KubeError, path_of
 from roadstead.kube.watch import follow
 from roadstead.protocol.records import PodView
-from roadstead_agent.executor import (
-    CLUSTER_LABEL,
-    UID_LABEL,
-    CannotRunError,
-    Observation,
-    Observer,
-    Spawn,
-    interruption,
-)
+from roadstead_agent.executor import CannotRunError, Observation, Observer, Spawn, Takeover, interruption
 from roadstead_agent.executors.kube_calls import POLL_SECONDS, REFUSALS, Calls
-from roadstead_agent.executors.kube_gated import MEMBERS_LABEL, GatedPods
+from roadstead_agent.executors.kube_gated import GatedPods
+from roadstead_agent.executors.kube_in_place import take_over
+from roadstead_agent.executors.kube_kueue import KueueObjects, KueueWorkloads
 from roadstead_agent.executors.kube_needs import find_missing, supply_config_map
 from roadstead_agent.executors.kube_objects import SuspendedObjects
 from roadstead_agent.executors.kube_pods import may_be_running, view_pod
+from roadstead_agent.kueue_terms import KINDS_LEFT_OUT
 
 _LONGEST_LOG_SECONDS = 7 * 86400
 
@@ -54,8 +51,9 @@ class _Watch:
 
 
 class KubernetesExecutor:
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: Calls, kueue: KueueWorkloads | None = None) -> None:
         self._calls = calls
+        self._kueue = kueue
         self._watches: dict[Resource, _Watch] = {}
         self._by_kind: dict[str, _Watch] = {}
 
@@ -67,18 +65,15 @@ class KubernetesExecutor:
 
     def configure(self, environment: Environment) -> None:
         """A kind that is no longer configured is still watched, for the jobs that it has."""
-        self._by_kind = {}
+        self._environment, self._by_kind = environment, {}
         for name, kind in environment.kinds.items():
+            if self._kueue is not None and name in KINDS_LEFT_OUT:
+                continue
             resource, selector = kind.resource, f"{CLUSTER_LABEL}={self._calls.cluster},{UID_LABEL}"
             if isinstance(kind, Pod):
                 resource, selector = PODS, f"{selector},{MEMBERS_LABEL}"
             if resource not in self._watches:
-                driver = (
-                    GatedPods(self._calls, self._observer)
-                    if resource is PODS
-                    else SuspendedObjects(kind, self._calls, self._observer)
-                )
-                self._watches[resource] = _Watch(driver, self._announce)
+                self._watches[resource] = _Watch(self._driver(kind), self._announce)
                 self._spawn(
                     follow(
                         self._calls.api, [path_of(resource)], self._watches[resource], selector, optional=True
@@ -88,6 +83,13 @@ class KubernetesExecutor:
             if isinstance(watch.driver, SuspendedObjects):
                 watch.driver.kind = kind
         self._announce()
+
+    def _driver(self, kind: JobKind) -> Driver:
+        if isinstance(kind, Pod):
+            return GatedPods(self._calls, self._observer)
+        if self._kueue is not None:
+            return KueueObjects(kind, self._calls, self._observer, self._kueue)
+        return SuspendedObjects(kind, self._calls, self._observer)
 
     def _announce(self) -> None:
         self._observer.serves(tuple(name for name, watch in self._by_kind.items() if watch.served))
@@ -115,6 +117,12 @@ class KubernetesExecutor:
                     raise CannotRunError("rejected", "Refused", str(error)) from None
                 raise
         return str(item["metadata"]["uid"])
+
+    async def take_over(self, key: str, order: Takeover) -> str:
+        items = await take_over(self._calls.api, key, order, self._environment)
+        for item in items:
+            self._by_kind[order.job.kind].driver.remember(item)
+        return str(items[0]["metadata"]["uid"])
 
     async def start(self, key: str, object_uid: str) -> None:
         if (driver := self._find(key)[0]) is None:

@@ -22,7 +22,7 @@ from roadstead.jobs.batch import BatchJob, JobSpec
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.needs import Need
 from roadstead.protocol.records import PodView
-from roadstead_agent.executor import Observation, Observer, Spawn
+from roadstead_agent.executor import Executor, Observation, Observer, Spawn
 from roadstead_agent.executors.job_control import JobControl
 from roadstead_agent.executors.local_pod import LocalPod
 from roadstead_agent.executors.pod_commands import check_runnable, plan_pod, with_config_maps
@@ -132,7 +132,7 @@ def _write(path: Path, value: object) -> None:
     draft.replace(path)
 
 
-class ProcessExecutor:
+class ProcessExecutor(Executor):
     def __init__(self, state_dir: Path, cluster: str) -> None:
         self._root = state_dir.resolve() / "runs"
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}

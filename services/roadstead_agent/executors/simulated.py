@@ -9,12 +9,12 @@ from roadstead.api.documents import Manifest
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.needs import Need
 from roadstead.protocol.records import PodView
-from roadstead_agent.executor import Observation, Observer, Spawn
+from roadstead_agent.executor import Executor, Observation, Observer, Spawn
 
 _PREFIX = "simulated:"
 
 
-class SimulatedExecutor:
+class SimulatedExecutor(Executor):
     def __init__(self) -> None:
         self._timers: dict[str, asyncio.TimerHandle] = {}
 

@@ -30,6 +30,8 @@ PREEMPTIBLE = "roadstead.dev/preemptible"
 # An agent puts these on the worker's copy of a job, which somebody may submit again.
 PHASE = "roadstead.dev/phase"
 HELD_TTL = "roadstead.dev/ttl-seconds-after-finished"
+# What a conversion between versions could not carry over.
+CONVERSION = "roadstead.dev/conversion"
 
 Dispatcher = Literal["AllAtOnce", "Incremental", "Cheapest", "External"]
 DISPATCHER_NAMES: dict[str, Dispatcher] = {
@@ -122,7 +124,7 @@ def check_annotations(kind: str, annotations: Mapping[str, str]) -> None:
     """A misspelt one is refused, since ignoring it could send a job where it must not go."""
     readers = _BY_KIND.get(kind, {})
     for key, text in annotations.items():
-        if key.startswith("roadstead.dev/") and key not in (PHASE, HELD_TTL):
+        if key.startswith("roadstead.dev/") and key not in (PHASE, HELD_TTL, CONVERSION):
             field = f"metadata.annotations[{key}]"
             if key not in readers:
                 raise InvalidError(

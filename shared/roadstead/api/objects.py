@@ -66,6 +66,10 @@ class ConfigObject:
         return f"{namespace}/{name}" if namespace else name
 
 
+def type_of(kind: str) -> type:
+    return _KINDS[kind][0]
+
+
 def read_type(manifest: Manifest) -> tuple[str, str]:
     """The apiVersion and kind, which every manifest must have."""
     for field in ("kind", "apiVersion"):

@@ -8,6 +8,7 @@ from roadstead.api.annotations import read_dispatcher
 from roadstead.api.decode import Partial, Strict
 from roadstead.api.meta import check_dns_label
 from roadstead.api.quantity import parse_duration
+from roadstead.api.selectors import LabelSelector
 from roadstead.errors import InvalidError
 
 ALL_AT_ONCE = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
@@ -107,6 +108,9 @@ class RequeuingStrategy(Strict, frozen=True):
     backoff_base_seconds: Annotated[int, Meta(ge=0, le=2**31)] = 60
     backoff_max_seconds: Annotated[int, Meta(ge=0, le=2**31)] = 3600
 
+    def delay(self, timeouts: int) -> int:
+        return min(self.backoff_base_seconds << min(timeouts - 1, 32), self.backoff_max_seconds)
+
 
 class WaitForPodsReady(Strict, frozen=True):
     timeout: str = "30m"
@@ -132,7 +136,7 @@ class Configuration(Strict, frozen=True):
     resources: ResourceSettings = ResourceSettings()
     feature_gates: dict[str, bool] = {}
     manage_jobs_without_queue_name: bool = False
-    managed_jobs_namespace_selector: Any = None
+    managed_jobs_namespace_selector: LabelSelector = LabelSelector()
     wait_for_pods_ready: WaitForPodsReady | None = None
     object_retention_policies: Any = None
 
@@ -155,8 +159,6 @@ def check_configuration(settings: Configuration) -> list[str]:
     read_dispatcher(settings.multi_kueue.dispatcher_name, "multiKueue.dispatcherName")
     unsupported = {
         "integrations.externalFrameworks": settings.integrations.external_frameworks,
-        "manageJobsWithoutQueueName": settings.manage_jobs_without_queue_name,
-        "managedJobsNamespaceSelector": settings.managed_jobs_namespace_selector,
         "multiKueue.externalFrameworks": settings.multi_kueue.external_frameworks,
         "multiKueue.workerLostTimeout": settings.multi_kueue.worker_lost_timeout,
         "objectRetentionPolicies": settings.object_retention_policies,
@@ -167,6 +169,7 @@ def check_configuration(settings: Configuration) -> list[str]:
         for gate, on in settings.feature_gates.items()
     }
     _ = settings.readiness
+    settings.managed_jobs_namespace_selector.check("managedJobsNamespaceSelector")
     for field, is_set in unsupported.items():
         if is_set:
             hint = ", and add the kind with a JobKind" if field.endswith("externalFrameworks") else ""

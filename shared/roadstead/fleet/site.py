@@ -51,6 +51,8 @@ class Site:
     environment: Environment = NO_ENVIRONMENT
     kinds: tuple[str, ...] | None = None
     """Those that it can run. None if it was not told."""
+    shown: Catalog | None = None
+    """The queues that the manager is told of, where the cluster's Kueue enforces them."""
     _objections: dict[tuple[str, str, str, bytes], str] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -68,16 +70,22 @@ class Site:
         return cls(open_catalog(), False, namespaces, record.unusable)
 
     def record(self) -> SiteRecord:
-        selectors = (item.body.spec.namespace_selector for item in self.catalog.every("ClusterQueue"))
+        catalog = self.shown or self.catalog
+        selectors = (item.body.spec.namespace_selector for item in catalog.every("ClusterQueue"))
         picky = any(each and (each.match_labels or each.match_expressions) for each in selectors)
-        left_out = (*pod_objects.KINDS, "" if picky else "Namespace")
-        kinds = (kind.kind for kind in CONFIGURATION_RESOURCES if kind.kind not in left_out)
-        objects = tuple(
-            _without_annotations(item.manifest) for kind in kinds for item in self.catalog.every(kind)
+        left_out = (
+            *pod_objects.KINDS,
+            "WorkloadPriorityClass",
+            "PriorityClass",
+            "" if picky else "Namespace",
         )
+        kinds = (kind.kind for kind in CONFIGURATION_RESOURCES if kind.kind not in left_out)
+        objects = tuple(_without_annotations(item.manifest) for kind in kinds for item in catalog.every(kind))
         namespaces = None if self.namespaces is None else tuple(sorted(self.namespaces))
         return SiteRecord(
-            objects if self.has_quota and encoded_size(objects) < _MOST_RECORD_BYTES else None,
+            objects
+            if (self.has_quota or self.shown) and encoded_size(objects) < _MOST_RECORD_BYTES
+            else None,
             namespaces if encoded_size(namespaces) < _MOST_RECORD_BYTES else None,
             self.unusable[:3],
         )

@@ -78,7 +78,7 @@ class BatchJob(JobKind):
         return placed
 
     def progress(self, job: Manifest) -> Progress:
-        if result := result_by_condition(job, "Complete", "Failed"):
+        if result := result_by_condition(job, *self.results):
             return result
         status, completions, count = (
             job.get("status", {}),

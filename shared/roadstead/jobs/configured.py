@@ -5,8 +5,8 @@ from roadstead.api.documents import Manifest
 from roadstead.api.pod_objects import Count, JobKindSpec, Sign
 from roadstead.api.resources import Resource
 from roadstead.errors import InvalidError
-from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, role_at, true_conditions
-from roadstead.jobs.paths import Path, dig
+from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, State, role_at, true_conditions
+from roadstead.jobs.paths import Path, dig, put
 
 
 class ConfiguredKind(JobKind):
@@ -15,6 +15,7 @@ class ConfiguredKind(JobKind):
         self.framework = ""
         self.operator = f"the controller of {spec.kind}"
         self.suspend, self.managed_by, self.ttl = map(_path, (spec.suspend, spec.managed_by, spec.ttl))
+        self.results = (spec.succeeded.condition, spec.failed.condition)
         self._spec = spec
 
     def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
@@ -39,6 +40,12 @@ class ConfiguredKind(JobKind):
         return Progress(
             ready=bool(job.get("status")) if spec.ready is None else _shown(job, spec.ready) is not None
         )
+
+    def status_saying(self, state: State, message: str, at: str) -> Manifest:
+        sign = self._spec.succeeded if state == "succeeded" else self._spec.failed
+        if sign.condition:
+            return super().status_saying(state, message, at)
+        return {} if state == "waiting" else dict(put({}, _path(sign.field)[1:], sign.values[0]))
 
 
 def _path(text: str) -> Path:

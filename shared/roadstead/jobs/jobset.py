@@ -15,6 +15,7 @@ class JobSet(JobKind):
     resource = BY_KIND["JobSet"]
     framework = "jobset.x-k8s.io/jobset"
     operator = "the JobSet controller"
+    results = ("Completed", "Failed")
     ttl = ("spec", "ttlSecondsAfterFinished")
 
     def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
@@ -24,7 +25,7 @@ class JobSet(JobKind):
         ]
 
     def progress(self, job: Manifest) -> Progress:
-        if result := result_by_condition(job, "Completed", "Failed"):
+        if result := result_by_condition(job, *self.results):
             return result
         statuses = {each["name"]: each for each in dig(job, ("status", "replicatedJobsStatus")) or ()}
         # A restart brings back the Jobs that had succeeded.

@@ -11,9 +11,12 @@ from roadstead.api.documents import Manifest
 from roadstead.api.pod_objects import RuntimeSpec
 from roadstead.api.resources import Resource
 from roadstead.api.yaml_reader import field_path
+from roadstead.errors import InvalidError
 from roadstead.jobs.paths import Path, dig, put, without
 from roadstead.jobs.pods import PodPatch, patch_template
 from roadstead.jobs.requests import Amounts
+
+State = Literal["waiting", "succeeded", "failed"]
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -75,6 +78,9 @@ class JobKind:
     """What a cluster must run for it, if that is not part of Kubernetes."""
     lingers = False
     """Its pods may be meant to outlive its result, so they are waited for and not removed."""
+    reruns_when_edited = False
+    results = ("Complete", "Failed")
+    """The conditions that say that it has succeeded, and that it has failed."""
 
     def clean(self, job: Manifest) -> Manifest:
         """The job without what a cluster or a queue put into its spec."""
@@ -113,6 +119,20 @@ class JobKind:
     def progress(self, job: Manifest) -> Progress:
         """Of the object on a cluster, with its status."""
         raise NotImplementedError
+
+    def status_saying(self, state: State, message: str, at: str) -> Manifest:
+        """For the hub's copy, where no worker's status says so."""
+        kind = {"waiting": "Suspended", "succeeded": self.results[0], "failed": self.results[1]}[state]
+        told = {"type": kind, "status": "True", "reason": kind, "message": message, "lastTransitionTime": at}
+        return {"conditions": [told]}
+
+
+def progress_or_none(kind: JobKind, job: Manifest) -> Progress | None:
+    """None if it cannot be read. Nothing vouches for a custom resource."""
+    try:
+        return kind.progress(job)
+    except (InvalidError, LookupError, TypeError, AttributeError):
+        return None
 
 
 def role_at(job: Manifest, name: str, count: int, path: Path) -> Role:

@@ -27,6 +27,7 @@ class KubeflowJob(JobKind):
     suspend = ("spec", "runPolicy", "suspend")
     managed_by = ("spec", "runPolicy", "managedBy")
     priority_class = ("spec", "runPolicy", "schedulingPolicy", "priorityClass")
+    results = ("Succeeded", "Failed")
     replica_specs: str
 
     def replica_roles(self, job: Manifest, names: tuple[str, ...], *, any_case: bool) -> dict[str, Role]:
@@ -48,7 +49,7 @@ class KubeflowJob(JobKind):
         return {name: found[name] for name in names if name in found}
 
     def progress(self, job: Manifest) -> Progress:
-        return result_by_condition(job, "Succeeded", "Failed") or Progress(
+        return result_by_condition(job, *self.results) or Progress(
             active=any_active((dig(job, ("status", "replicaStatuses")) or {}).values()),
             ready="Running" in true_conditions(job),
         )

@@ -12,9 +12,18 @@ from roadstead.api.meta import GROUP_LABEL
 from roadstead.api.pod_objects import MAX_POD_SETS
 from roadstead.api.resources import BY_KIND, PODS
 from roadstead.errors import ConflictError, InvalidError, quoted
-from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, true_conditions
+from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, State, true_conditions
 from roadstead.jobs.paths import dig, put
-from roadstead.jobs.pods import PodPatch, PodTemplate, patch_template, read_pod_set, read_size, with_gate
+from roadstead.jobs.pods import (
+    TOPOLOGY_GATE,
+    PodPatch,
+    PodTemplate,
+    has_gate,
+    patch_template,
+    read_pod_set,
+    read_size,
+    with_gate,
+)
 
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
 GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
@@ -31,7 +40,7 @@ class Pod(JobKind):
 
     def clean(self, job: Manifest) -> Manifest:
         convert(job["spec"].get("schedulingGates") or [], list[dict[str, str]], "spec.schedulingGates")
-        return self.suspended(job, False)
+        return self.suspended(job | {"spec": with_gate(job["spec"], TOPOLOGY_GATE, False)}, False)
 
     def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
         _check_schedulable(job, "")
@@ -50,8 +59,14 @@ class Pod(JobKind):
     def suspended(self, job: Manifest, suspend: bool) -> Manifest:
         return job | {"spec": with_gate(job["spec"], ADMISSION_GATE, suspend)}
 
+    def is_suspended(self, job: Manifest) -> bool:
+        return has_gate(job.get("spec") or {}, ADMISSION_GATE)
+
     def progress(self, job: Manifest) -> Progress:
         return progress_of([job])
+
+    def status_saying(self, state: State, message: str, at: str) -> Manifest:
+        return {"phase": "Pending" if state == "waiting" else state.title(), "message": message}
 
 
 class _GroupSpec(Partial, frozen=True):

@@ -15,7 +15,6 @@ from roadstead.jobs.requests import Amounts, Ask, PodSize, read_amounts, read_as
 # A pod set is copied into many records, so what it may carry is bounded.
 MAX_POD_SET_BYTES = 32 * 2**10
 TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
-POD_SET_LABEL = "roadstead.dev/pod-set"
 
 TopologyMode = Literal["required", "preferred", "unconstrained"]
 

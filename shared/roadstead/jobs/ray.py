@@ -8,7 +8,7 @@ from roadstead.api.documents import Manifest
 from roadstead.api.pod_objects import Count
 from roadstead.api.resources import BY_KIND
 from roadstead.errors import InvalidError
-from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, role_at
+from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, State, role_at
 from roadstead.jobs.paths import dig, put
 from roadstead.jobs.pods import PodPatch, PodTemplate, Resources
 from roadstead.jobs.requests import read_amounts, read_ask
@@ -89,6 +89,17 @@ class RayJob(JobKind):
             return Progress("succeeded" if succeeded else "failed", message or status.get("jobStatus", state))
         ready = dig(status, ("rayClusterStatus", "state")) == "ready"
         return Progress(active=state not in ("", "Suspended"), ready=ready)
+
+    def status_saying(self, state: State, message: str, at: str) -> Manifest:
+        if state == "waiting":
+            return {"jobDeploymentStatus": "Suspended"}
+        deployment = "Complete" if state == "succeeded" else "Failed"
+        return {
+            "jobDeploymentStatus": deployment,
+            "jobStatus": state.upper(),
+            "message": message,
+            "endTime": at,
+        }
 
 
 def _head(job: Manifest, spec: _Spec) -> Role:

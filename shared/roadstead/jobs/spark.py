@@ -11,7 +11,7 @@ from roadstead.api.meta import check_labels
 from roadstead.api.resources import BY_KIND
 from roadstead.api.selectors import Toleration
 from roadstead.errors import InvalidError
-from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes
+from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, State
 from roadstead.jobs.paths import dig, put, without
 from roadstead.jobs.pods import (
     TOPOLOGY_GATE,
@@ -70,6 +70,7 @@ class SparkApplication(JobKind):
     framework = "sparkoperator.k8s.io/sparkapplication"
     operator = "the Spark operator, 2.4 or later"
     managed_by = ()
+    reruns_when_edited = True
     ttl = ("spec", "timeToLiveSeconds")
 
     def roles(self, job: Manifest, runtimes: Runtimes) -> list[Role]:
@@ -118,6 +119,13 @@ class SparkApplication(JobKind):
             state == "RUNNING" and up >= convert(job["spec"], SparkSettings).executors().least
         )
         return Progress(active=state not in ("", "SUSPENDED"), ready=ready)
+
+    def status_saying(self, state: State, message: str, at: str) -> Manifest:
+        word = {"waiting": "SUSPENDED", "succeeded": "COMPLETED", "failed": "FAILED"}[state]
+        told = {"state": word} | ({"errorMessage": message} if state == "failed" else {})
+        return {"applicationState": told, "driverInfo": {}} | (
+            {} if state == "waiting" else {"terminationTime": at}
+        )
 
 
 def _template(given: Manifest | None, name: RoleName) -> Manifest:

@@ -102,7 +102,7 @@ class TrainJob(JobKind):
 
     def progress(self, job: Manifest) -> Progress:
         statuses = dig(job, ("status", "jobsStatus")) or ()
-        return result_by_condition(job, "Complete", "Failed") or Progress(
+        return result_by_condition(job, *self.results) or Progress(
             active=any_active(statuses),
             ready=any(each.get("ready") for each in statuses)
             and all(each.get("ready", 0) >= each.get("active", 0) for each in statuses),

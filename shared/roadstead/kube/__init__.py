@@ -1,1 +1,1 @@
-"""A worker's Kubernetes API, as raw JSON."""
+"""A cluster's Kubernetes API, as raw JSON."""

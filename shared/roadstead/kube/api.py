@@ -4,6 +4,7 @@ Its models drop the fields that they do not know, which would corrupt a job, so 
 """
 
 import os
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -17,12 +18,18 @@ from kubernetes.aio.client import ApiClient, Configuration
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import Resource
 from roadstead.errors import RoadsteadError
+from roadstead.gate.registration import FIELD_MANAGER
 
 _PAGE = 500
 # Each watch, and each log that is followed, takes one.
 _CONNECTIONS = 200
 
+_JSON = "application/json, */*"
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+
 Query = Mapping[str, str | int]
+Body = Manifest | list[Manifest] | None
+"""For a PATCH, a mapping is a merge patch and a list is a JSON Patch."""
 
 
 class KubeError(RoadsteadError):
@@ -42,6 +49,11 @@ def path_of(resource: Resource, namespace: str = "", name: str = "") -> str:
         name,
     )
     return "/" + "/".join(part for part in parts if part)
+
+
+def is_segment(text: str) -> bool:
+    """Whether somebody's text may be put into a path."""
+    return bool(re.fullmatch(r"\w[\w.:-]*", text, re.ASCII))
 
 
 class KubeApi:
@@ -75,11 +87,15 @@ class KubeApi:
         method: str,
         path: str,
         query: Query | None = None,
-        body: Manifest | None = None,
+        body: Body = None,
         timeout: float = 30,
-        accept: str = "application/json, */*",
+        accept: str = _JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        content_type = "application/json"
+        if method == "PATCH":
+            content_type = f"application/{'json' if isinstance(body, list) else 'merge'}-patch+json"
+        if method in ("POST", "PUT", "PATCH"):
+            query = {**(query or {}), "fieldManager": FIELD_MANAGER}
         request = await self._client.param_serialize(
             method,
             path,
@@ -101,18 +117,18 @@ class KubeApi:
             raise KubeError(0, f"the API server did not answer: {error or type(error).__name__}") from None
 
     async def request(
-        self, method: str, path: str, body: Manifest | None = None, query: Query | None = None
+        self, method: str, path: str, body: Body = None, query: Query | None = None, accept: str = _JSON
     ) -> Manifest:
-        async with self.open(method, path, query, body) as response:
+        async with self.open(method, path, query, body, accept=accept) as response:
             data = await response.read()
         try:
             return msgspec.json.decode(data, type=dict[str, Any])
         except msgspec.DecodeError:
             raise KubeError(0, f"the API server's answer is not JSON: {_message(data)}") from None
 
-    async def get(self, path: str) -> Manifest | None:
+    async def get(self, path: str, *, metadata_only: bool = False) -> Manifest | None:
         try:
-            return await self.request("GET", path)
+            return await self.request("GET", path, accept=_METADATA_ONLY if metadata_only else _JSON)
         except KubeError as error:
             if error.status == 404:
                 return None
@@ -120,20 +136,28 @@ class KubeApi:
 
     async def exists(self, path: str) -> bool:
         """It asks for the metadata alone, so a Secret's data never reaches this process."""
-        try:
-            async with self.open(
-                "GET", path, accept="application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-            ):
-                return True
-        except KubeError as error:
-            if error.status == 404:
-                return False
-            raise
+        return await self.get(path, metadata_only=True) is not None
 
-    async def list(self, path: str, selector: str = "") -> tuple[list[Manifest], str]:
+    async def replace(self, path: str, item: Manifest, parts: Manifest) -> Manifest:
+        """Sets whole parts, such as `status` or `metadata/labels`, unless the object has changed since."""
+        parts = {"metadata/resourceVersion": item["metadata"]["resourceVersion"]} | parts
+        steps = [{"op": "add", "path": f"/{part}", "value": value} for part, value in parts.items()]
+        return await self.request("PATCH", path, steps)
+
+    async def delete(self, path: str, **preconditions: str) -> None:
+        """Does nothing if the object has gone, or is no longer as the preconditions say."""
+        try:
+            await self.request(
+                "DELETE", path, {"propagationPolicy": "Background", "preconditions": preconditions}
+            )
+        except KubeError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def list(self, path: str, selector: str = "", fields: str = "") -> tuple[list[Manifest], str]:
         """The items, and the resourceVersion to watch from."""
         items: list[Manifest] = []
-        query: dict[str, str | int] = {"labelSelector": selector, "limit": _PAGE}
+        query: dict[str, str | int] = {"labelSelector": selector, "fieldSelector": fields, "limit": _PAGE}
         while True:
             page = await self.request("GET", path, query=query)
             items += page["items"] or ()

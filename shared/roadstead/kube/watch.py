@@ -24,7 +24,13 @@ class Follower(Protocol):
 
 
 async def follow(
-    api: KubeApi, paths: Sequence[str], follower: Follower, selector: str = "", *, optional: bool = False
+    api: KubeApi,
+    paths: Sequence[str],
+    follower: Follower,
+    selector: str = "",
+    *,
+    optional: bool = False,
+    fields: str = "",
 ) -> None:
     """`paths` are the versions of one kind, the preferred one first.
 
@@ -34,10 +40,12 @@ async def follow(
     while True:
         try:
             for path in paths:
-                if (listing := await _list(api, path, selector)) is not None:
+                if (listing := await _list(api, path, selector, fields)) is not None:
                     await follower.listed(listing[0])
                     pause, told = 0.1, ""
-                    await _watch(api, path, selector, listing[1], follower)
+                    await _watch(
+                        api, path, {"labelSelector": selector, "fieldSelector": fields}, listing[1], follower
+                    )
                     break
             else:
                 await follower.listed(None)
@@ -51,17 +59,19 @@ async def follow(
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-async def _list(api: KubeApi, path: str, selector: str) -> tuple[list[Manifest], str] | None:
+async def _list(api: KubeApi, path: str, selector: str, fields: str) -> tuple[list[Manifest], str] | None:
     try:
-        return await api.list(path, selector)
+        return await api.list(path, selector, fields)
     except KubeError as error:
         if error.status == 404:
             return None
         raise
 
 
-async def _watch(api: KubeApi, path: str, selector: str, version: str, follower: Follower) -> None:
-    query = {"watch": "true", "allowWatchBookmarks": "true", "labelSelector": selector}
+async def _watch(
+    api: KubeApi, path: str, selectors: dict[str, str], version: str, follower: Follower
+) -> None:
+    query = {"watch": "true", "allowWatchBookmarks": "true"} | selectors
     while True:
         query |= {"resourceVersion": version, "timeoutSeconds": str(_WATCH_SECONDS)}
         async with api.open("GET", path, query, timeout=_WATCH_SECONDS + 30) as response:

@@ -1,11 +1,11 @@
 """Soft state and questions: plain NATS messages, which are sent again or asked again when they are lost."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from roadstead.admission.explain import Wait
 from roadstead.api.documents import Manifest
-from roadstead.protocol.records import Decision, LogPiece, Part, PodView, Posting
+from roadstead.protocol.records import Decision, Grant, LogPiece, Part, PodView, Posting
 from roadstead.protocol.streams import name_token
 
 HEARTBEAT_SECONDS = 1.0
@@ -32,6 +32,8 @@ class Offer(Part, frozen=True):
     claim: str
     token: str
     tell_if_full: bool = False
+    terms: Grant | None = None
+    """For a worker whose Kueue admits: the grant as it would be, less its ConfigMaps."""
 
 
 class OfferBatch(Part, frozen=True):
@@ -82,6 +84,15 @@ class LogPage(Part, frozen=True):
     error: str = ""
 
 
+class Finding(Part, frozen=True):
+    """One line of `doctor`."""
+
+    check: str
+    verdict: Literal["ok", "note", "problem"]
+    message: str
+    fix: str = ""
+
+
 Q = TypeVar("Q")
 A = TypeVar("A")
 
@@ -103,4 +114,5 @@ DISPATCH_CLUSTERS = Topic("roadstead.ask.dispatch.clusters", Question, dict[str,
 DISPATCH_PLACEMENTS = Topic("roadstead.ask.dispatch.placements", Question, dict[str, Decision])
 AGENT_PODS = Topic("roadstead.ask.agent.*.pods", Question, dict[str, tuple[PodView, ...]])
 AGENT_WAITS = Topic("roadstead.ask.agent.*.waits", Question, dict[str, str])
+AGENT_CHECKUP = Topic("roadstead.ask.agent.*.checkup", Question, list[Finding])
 AGENT_LOGS = Topic("roadstead.ask.agent.*.logs", LogRequest, LogPage)

@@ -36,6 +36,7 @@ class ObjectRecord(Record, frozen=True):
     created: float
     generation: int = 1
     deleted: bool = False
+    from_hub: bool = False
 
 
 class Check(Part, frozen=True):
@@ -53,6 +54,14 @@ class Nominated(Part, frozen=True):
 
     attempt: int
     clusters: tuple[str, ...]
+
+
+class Home(Part, frozen=True):
+    """The objects that a job was read from, where its owner created it in a cluster."""
+
+    uids: tuple[str, ...]
+    size: str
+    """A digest of its queue and its pods, as they then were."""
 
 
 class Workload(Record, frozen=True):
@@ -86,6 +95,8 @@ class Workload(Record, frozen=True):
     """For a pod group, each member's digest."""
     lacking: int = 0
     """How many members are yet to come. Until they have, it is in no queue."""
+    home: Home | None = None
+    """Set if it came from the hub."""
     config_maps_digest: str = ""
     deleted: bool = False
     manifest: msgspec.Raw = NO_MANIFEST
@@ -236,6 +247,7 @@ class Posting(Part, frozen=True):
     sketch: str = ""
     traits: tuple[str, ...] = ()
     readiness: Readiness = Readiness()
+    home: Home | None = None
 
     @property
     def key(self) -> str:
@@ -326,6 +338,10 @@ class ClusterRecord(Record, frozen=True):
     kinds: tuple[str, ...]
     labels: dict[str, str] = {}
     site: SiteRecord = SiteRecord()
+    on_hub: bool = False
+    """It is the hub's own cluster, so it runs the hub's jobs in place."""
+    asks_kueue: bool = False
+    """Its offers must have the manifest."""
 
 
 class Decision(Record, frozen=True):
@@ -343,3 +359,10 @@ class Presence(Record, frozen=True):
     """Whether a cluster's agent has gone silent. Dispatch writes it, for quota to read."""
 
     absent: bool
+
+
+class Lease(Record, frozen=True):
+    """Who leads. Each process that wants the post may write it."""
+
+    holder: str
+    nonce: str

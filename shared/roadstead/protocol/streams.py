@@ -28,7 +28,20 @@ REPORTS = Stream("ROADSTEAD_REPORTS", "roadstead.report", records.Report)
 CLUSTERS = Stream("ROADSTEAD_CLUSTERS", "roadstead.cluster", records.ClusterRecord)
 DECISIONS = Stream("ROADSTEAD_DECISIONS", "roadstead.decision", records.Decision)
 PRESENCE = Stream("ROADSTEAD_PRESENCE", "roadstead.presence", records.Presence)
-STREAMS = (OBJECTS, WORKLOADS, LEDGER, CLAIMS, ATTEMPTS, GRANTS, REPORTS, CLUSTERS, DECISIONS, PRESENCE)
+LEASES = Stream("ROADSTEAD_LEASES", "roadstead.lease", records.Lease)
+STREAMS = (
+    OBJECTS,
+    WORKLOADS,
+    LEDGER,
+    CLAIMS,
+    ATTEMPTS,
+    GRANTS,
+    REPORTS,
+    CLUSTERS,
+    DECISIONS,
+    PRESENCE,
+    LEASES,
+)
 
 LEDGER_SUBJECT = LEDGER.subject("entry")
 

@@ -1,0 +1,1536 @@
+# Made by `roadstead crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloads.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: Workload
+    plural: workloads
+    shortNames:
+    - wl
+    - kwl
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.queueName
+      name: Queue
+      type: string
+    - jsonPath: .status.admission.clusterQueue
+      name: Reserved in
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Admitted')].status
+      name: Admitted
+      type: string
+    - jsonPath: .status.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Finished')].reason
+      name: Finished
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              active:
+                default: true
+                type: boolean
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            properties:
+              clusterName:
+                type: string
+              nominatedClusterNames:
+                items:
+                  maxLength: 256
+                  type: string
+                maxItems: 20
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: clusters cannot be nominated while clusterName is set
+              rule: '!has(self.clusterName) || !has(self.nominatedClusterNames) || size(self.nominatedClusterNames) == 0'
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.queueName
+      name: Queue
+      type: string
+    - jsonPath: .status.admission.clusterQueue
+      name: Reserved in
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Admitted')].status
+      name: Admitted
+      type: string
+    - jsonPath: .status.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Finished')].reason
+      name: Finished
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              active:
+                default: true
+                type: boolean
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            properties:
+              clusterName:
+                type: string
+              nominatedClusterNames:
+                items:
+                  maxLength: 256
+                  type: string
+                maxItems: 20
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: clusters cannot be nominated while clusterName is set
+              rule: '!has(self.clusterName) || !has(self.nominatedClusterNames) || size(self.nominatedClusterNames) == 0'
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: admissionchecks.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: AdmissionCheck
+    plural: admissionchecks
+    shortNames:
+    - ac
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.controllerName
+      name: Controller
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              controllerName:
+                maxLength: 253
+                minLength: 1
+                type: string
+              parameters:
+                properties:
+                  apiGroup:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+            required:
+            - controllerName
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.controllerName
+      name: Controller
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              controllerName:
+                maxLength: 253
+                minLength: 1
+                type: string
+              parameters:
+                properties:
+                  apiGroup:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+              retryDelayMinutes:
+                type: integer
+            required:
+            - controllerName
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterqueues.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: ClusterQueue
+    plural: clusterqueues
+    shortNames:
+    - cq
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cohortName
+      name: Cohort
+      type: string
+    - jsonPath: .status.pendingWorkloads
+      name: Pending Workloads
+      type: string
+    - jsonPath: .status.admittedWorkloads
+      name: Admitted Workloads
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              admissionChecksStrategy:
+                properties:
+                  admissionChecks:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        onFlavors:
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                      required:
+                      - name
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
+              admissionScope:
+                properties:
+                  admissionMode:
+                    enum:
+                    - NoAdmissionFairSharing
+                    - UsageBasedAdmissionFairSharing
+                    type: string
+                required:
+                - admissionMode
+                type: object
+              cohortName:
+                type: string
+              concurrentAdmissionPolicy:
+                x-kubernetes-preserve-unknown-fields: true
+              fairSharing:
+                properties:
+                  weight:
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              flavorFungibility:
+                properties:
+                  preference:
+                    enum:
+                    - BorrowingOverPreemption
+                    - PreemptionOverBorrowing
+                    type: string
+                  whenCanBorrow:
+                    enum:
+                    - MayStopSearch
+                    - TryNextFlavor
+                    type: string
+                  whenCanPreempt:
+                    enum:
+                    - MayStopSearch
+                    - TryNextFlavor
+                    type: string
+                type: object
+              namespaceSelector:
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - Gt
+                          - In
+                          - Lt
+                          - NotIn
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              preemption:
+                properties:
+                  borrowWithinCohort:
+                    properties:
+                      maxPriorityThreshold:
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      policy:
+                        enum:
+                        - LowerPriority
+                        - Never
+                        type: string
+                    type: object
+                  reclaimWithinCohort:
+                    enum:
+                    - Any
+                    - LowerPriority
+                    - Never
+                    type: string
+                  withinClusterQueue:
+                    enum:
+                    - LowerOrNewerEqualPriority
+                    - LowerPriority
+                    - Never
+                    type: string
+                type: object
+              queueingStrategy:
+                enum:
+                - BestEffortFIFO
+                - StrictFIFO
+                type: string
+              resourceGroups:
+                items:
+                  properties:
+                    coveredResources:
+                      items:
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    flavors:
+                      items:
+                        properties:
+                          name:
+                            type: string
+                          resources:
+                            items:
+                              properties:
+                                borrowingLimit:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                lendingLimit:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                name:
+                                  type: string
+                                nominalQuota:
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - name
+                              - nominalQuota
+                              type: object
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                        required:
+                        - name
+                        - resources
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                  required:
+                  - coveredResources
+                  - flavors
+                  type: object
+                maxItems: 16
+                type: array
+              stopPolicy:
+                enum:
+                - Hold
+                - HoldAndDrain
+                - None
+                type: string
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cohort
+      name: Cohort
+      type: string
+    - jsonPath: .status.pendingWorkloads
+      name: Pending Workloads
+      type: string
+    - jsonPath: .status.admittedWorkloads
+      name: Admitted Workloads
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              admissionChecks:
+                items:
+                  type: string
+                type: array
+              admissionChecksStrategy:
+                properties:
+                  admissionChecks:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        onFlavors:
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                      required:
+                      - name
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
+              admissionScope:
+                properties:
+                  admissionMode:
+                    enum:
+                    - NoAdmissionFairSharing
+                    - UsageBasedAdmissionFairSharing
+                    type: string
+                required:
+                - admissionMode
+                type: object
+              cohort:
+                type: string
+              fairSharing:
+                properties:
+                  weight:
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              flavorFungibility:
+                properties:
+                  preference:
+                    enum:
+                    - BorrowingOverPreemption
+                    - PreemptionOverBorrowing
+                    type: string
+                  whenCanBorrow:
+                    enum:
+                    - MayStopSearch
+                    - TryNextFlavor
+                    - Borrow
+                    type: string
+                  whenCanPreempt:
+                    enum:
+                    - MayStopSearch
+                    - TryNextFlavor
+                    - Preempt
+                    type: string
+                type: object
+              namespaceSelector:
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - Gt
+                          - In
+                          - Lt
+                          - NotIn
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              preemption:
+                properties:
+                  borrowWithinCohort:
+                    properties:
+                      maxPriorityThreshold:
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      policy:
+                        enum:
+                        - LowerPriority
+                        - Never
+                        type: string
+                    type: object
+                  reclaimWithinCohort:
+                    enum:
+                    - Any
+                    - LowerPriority
+                    - Never
+                    type: string
+                  withinClusterQueue:
+                    enum:
+                    - LowerOrNewerEqualPriority
+                    - LowerPriority
+                    - Never
+                    type: string
+                type: object
+              queueingStrategy:
+                enum:
+                - BestEffortFIFO
+                - StrictFIFO
+                type: string
+              resourceGroups:
+                items:
+                  properties:
+                    coveredResources:
+                      items:
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    flavors:
+                      items:
+                        properties:
+                          name:
+                            type: string
+                          resources:
+                            items:
+                              properties:
+                                borrowingLimit:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                lendingLimit:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                name:
+                                  type: string
+                                nominalQuota:
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - name
+                              - nominalQuota
+                              type: object
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                        required:
+                        - name
+                        - resources
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                  required:
+                  - coveredResources
+                  - flavors
+                  type: object
+                maxItems: 16
+                type: array
+              stopPolicy:
+                enum:
+                - Hold
+                - HoldAndDrain
+                - None
+                type: string
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: cohorts.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: Cohort
+    plural: cohorts
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.parentName
+      name: Parent
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              fairSharing:
+                properties:
+                  weight:
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              parentName:
+                type: string
+              resourceGroups:
+                items:
+                  properties:
+                    coveredResources:
+                      items:
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    flavors:
+                      items:
+                        properties:
+                          name:
+                            type: string
+                          resources:
+                            items:
+                              properties:
+                                borrowingLimit:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                lendingLimit:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                name:
+                                  type: string
+                                nominalQuota:
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - name
+                              - nominalQuota
+                              type: object
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                        required:
+                        - name
+                        - resources
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                  required:
+                  - coveredResources
+                  - flavors
+                  type: object
+                maxItems: 16
+                type: array
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.parentName
+      name: Parent
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              fairSharing:
+                properties:
+                  weight:
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              parentName:
+                type: string
+              resourceGroups:
+                items:
+                  properties:
+                    coveredResources:
+                      items:
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    flavors:
+                      items:
+                        properties:
+                          name:
+                            type: string
+                          resources:
+                            items:
+                              properties:
+                                borrowingLimit:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                lendingLimit:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                name:
+                                  type: string
+                                nominalQuota:
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - name
+                              - nominalQuota
+                              type: object
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                        required:
+                        - name
+                        - resources
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                  required:
+                  - coveredResources
+                  - flavors
+                  type: object
+                maxItems: 16
+                type: array
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: localqueues.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: LocalQueue
+    plural: localqueues
+    shortNames:
+    - lq
+    - queue
+    - queues
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterQueue
+      name: ClusterQueue
+      type: string
+    - jsonPath: .status.pendingWorkloads
+      name: Pending Workloads
+      type: string
+    - jsonPath: .status.admittedWorkloads
+      name: Admitted Workloads
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              clusterQueue:
+                type: string
+              fairSharing:
+                properties:
+                  weight:
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              stopPolicy:
+                enum:
+                - Hold
+                - HoldAndDrain
+                - None
+                type: string
+            required:
+            - clusterQueue
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterQueue
+      name: ClusterQueue
+      type: string
+    - jsonPath: .status.pendingWorkloads
+      name: Pending Workloads
+      type: string
+    - jsonPath: .status.admittedWorkloads
+      name: Admitted Workloads
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              clusterQueue:
+                type: string
+              fairSharing:
+                properties:
+                  weight:
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              stopPolicy:
+                enum:
+                - Hold
+                - HoldAndDrain
+                - None
+                type: string
+            required:
+            - clusterQueue
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: multikueueclusters.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: MultiKueueCluster
+    plural: multikueueclusters
+    shortNames:
+    - mkc
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Connected
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              clusterProfileRef:
+                properties:
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
+              clusterSource:
+                properties:
+                  clusterProfileRef:
+                    properties:
+                      name:
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  kubeConfig:
+                    properties:
+                      location:
+                        type: string
+                      locationType:
+                        enum:
+                        - Path
+                        - Secret
+                        type: string
+                    type: object
+                type: object
+              kubeConfig:
+                properties:
+                  location:
+                    type: string
+                  locationType:
+                    enum:
+                    - Path
+                    - Secret
+                    type: string
+                type: object
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Connected
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              clusterProfileRef:
+                properties:
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
+              kubeConfig:
+                properties:
+                  location:
+                    type: string
+                  locationType:
+                    enum:
+                    - Path
+                    - Secret
+                    type: string
+                type: object
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: multikueueconfigs.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: MultiKueueConfig
+    plural: multikueueconfigs
+    shortNames:
+    - mkconf
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              clusters:
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                minItems: 1
+                type: array
+              quotaManagement:
+                enum:
+                - Automated
+                - Manual
+                type: string
+            required:
+            - clusters
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              clusters:
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                minItems: 1
+                type: array
+            required:
+            - clusters
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: resourceflavors.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: ResourceFlavor
+    plural: resourceflavors
+    shortNames:
+    - rf
+    - flavor
+    - flavors
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              nodeLabels:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              nodeTaints:
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - NoExecute
+                      - NoSchedule
+                      - PreferNoSchedule
+                      type: string
+                    key:
+                      type: string
+                    timeAdded:
+                      type: string
+                    value:
+                      type: string
+                  required:
+                  - key
+                  - effect
+                  type: object
+                maxItems: 8
+                type: array
+              tolerations:
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - ''
+                      - NoExecute
+                      - NoSchedule
+                      - PreferNoSchedule
+                      type: string
+                    key:
+                      type: string
+                    operator:
+                      enum:
+                      - ''
+                      - Equal
+                      - Exists
+                      type: string
+                    tolerationSeconds:
+                      type: integer
+                    value:
+                      type: string
+                  type: object
+                maxItems: 8
+                type: array
+              topologyName:
+                type: string
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              nodeLabels:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              nodeTaints:
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - NoExecute
+                      - NoSchedule
+                      - PreferNoSchedule
+                      type: string
+                    key:
+                      type: string
+                    timeAdded:
+                      type: string
+                    value:
+                      type: string
+                  required:
+                  - key
+                  - effect
+                  type: object
+                maxItems: 8
+                type: array
+              tolerations:
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - ''
+                      - NoExecute
+                      - NoSchedule
+                      - PreferNoSchedule
+                      type: string
+                    key:
+                      type: string
+                    operator:
+                      enum:
+                      - ''
+                      - Equal
+                      - Exists
+                      type: string
+                    tolerationSeconds:
+                      type: integer
+                    value:
+                      type: string
+                  type: object
+                maxItems: 8
+                type: array
+              topologyName:
+                type: string
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: topologies.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: Topology
+    plural: topologies
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              levels:
+                items:
+                  properties:
+                    nodeLabel:
+                      type: string
+                  required:
+                  - nodeLabel
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - levels
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              levels:
+                items:
+                  properties:
+                    nodeLabel:
+                      type: string
+                  required:
+                  - nodeLabel
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - levels
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloadpriorityclasses.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: WorkloadPriorityClass
+    plural: workloadpriorityclasses
+    shortNames:
+    - wpc
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .value
+      name: Value
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        properties:
+          description:
+            maxLength: 2048
+            type: string
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          value:
+            maximum: 2147483647
+            minimum: -2147483648
+            type: integer
+        required:
+        - value
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .value
+      name: Value
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          description:
+            maxLength: 2048
+            type: string
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          value:
+            maximum: 2147483647
+            minimum: -2147483648
+            type: integer
+        required:
+        - value
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: jobkinds.roadstead.dev
+spec:
+  group: roadstead.dev
+  names:
+    kind: JobKind
+    plural: jobkinds
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.kind
+      name: Kind
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              apiVersion:
+                type: string
+              failed:
+                properties:
+                  condition:
+                    type: string
+                  field:
+                    type: string
+                  values:
+                    items:
+                      type: string
+                    type: array
+                type: object
+              kind:
+                type: string
+              managedBy:
+                type: string
+              plural:
+                type: string
+              podSets:
+                items:
+                  properties:
+                    count:
+                      type: string
+                    name:
+                      type: string
+                    template:
+                      type: string
+                  required:
+                  - name
+                  - template
+                  type: object
+                maxItems: 18
+                minItems: 1
+                type: array
+              ready:
+                properties:
+                  condition:
+                    type: string
+                  field:
+                    type: string
+                  values:
+                    items:
+                      type: string
+                    type: array
+                type: object
+              succeeded:
+                properties:
+                  condition:
+                    type: string
+                  field:
+                    type: string
+                  values:
+                    items:
+                      type: string
+                    type: array
+                type: object
+              suspend:
+                type: string
+              ttl:
+                type: string
+            required:
+            - apiVersion
+            - kind
+            - plural
+            - podSets
+            - succeeded
+            - failed
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: cordons.roadstead.dev
+spec:
+  group: roadstead.dev
+  names:
+    kind: Cordon
+    plural: cordons
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.drain
+      name: Drain
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              drain:
+                type: boolean
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

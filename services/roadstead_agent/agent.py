@@ -1,0 +1,231 @@
+"""Runs the agent's machine on the bus, and its orders on an executor."""
+
+import asyncio
+import dataclasses
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from roadstead import __version__
+from roadstead.admission.job import Admission
+from roadstead.admission.terrain import Survey
+from roadstead.api.documents import Manifest
+from roadstead.bus.connection import Bus
+from roadstead.bus.shell import Shell
+from roadstead.errors import RoadsteadError
+from roadstead.fleet.site import Site
+from roadstead.jobs.environment import Environment
+from roadstead.protocol.machine import Effect
+from roadstead.protocol.messages import (
+    AGENT_CHECKUP,
+    AGENT_LOGS,
+    AGENT_PODS,
+    AGENT_WAITS,
+    Finding,
+    OfferBatch,
+    Question,
+    offers_subject,
+)
+from roadstead.protocol.records import ClusterRecord, PodView, Posting, Remains
+from roadstead.protocol.streams import GRANTS, REPORTS, run_subject
+from roadstead.telemetry import Tracer
+from roadstead_agent.executor import CannotRunError, Executor, Observation
+from roadstead_agent.logs import LogServer
+from roadstead_agent.machine import AgentMachine
+from roadstead_agent.needs import Inquiry
+from roadstead_agent.readiness import NO_OPERATOR
+from roadstead_agent.remains import collect_remains, worth_telling
+from roadstead_agent.runs import Order
+from roadstead_agent.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(
+        self,
+        settings: Settings,
+        executor: Executor,
+        bus: Bus,
+        tasks: asyncio.TaskGroup,
+        other: Callable[[Effect], None] | None = None,
+        check: Callable[[], Awaitable[list[Finding]]] | None = None,
+    ) -> None:
+        """`other` performs the effects, and `check` makes the checks, that only a Kubernetes worker has."""
+        self._other, self._check = other, check
+        record = ClusterRecord(
+            settings.executor,
+            __version__,
+            (),
+            settings.labels,
+            on_hub=settings.on_hub,
+            asks_kueue=settings.asks_kueue,
+            traceparent=Tracer("agent").mark("join"),
+        )
+        self._cluster = settings.cluster
+        self._executor = executor
+        self._tasks = tasks
+        self._remains: dict[str, Remains | None] = {}
+        self._machine = AgentMachine(
+            self._cluster, record, Site.of(settings.queues), partial(secrets.token_hex, 8)
+        )
+        self._shell = Shell(bus, self._machine, tasks, self._perform)
+
+    async def open(self) -> None:
+        await self._executor.open(self, self._tasks.create_task, self._machine.site.environment)
+
+    async def catch_up(self) -> None:
+        shell, cluster = self._shell, self._cluster
+        # Reports come first, so that a grant is never taken for new when it has been answered.
+        await shell.replay(REPORTS, run_subject(REPORTS, cluster, ">"))
+        await shell.follow(GRANTS, run_subject(GRANTS, cluster, ">"))
+
+    async def run(self) -> None:
+        shell, cluster = self._shell, self._cluster
+        await shell.listen(offers_subject(cluster), OfferBatch)
+        await shell.serve_fresh(AGENT_WAITS.at(cluster), self._machine.explain)
+        await shell.serve(AGENT_PODS.at(cluster), self._describe_pods)
+        logs = LogServer(self._executor, self._tasks.create_task, self.is_running)
+        await shell.serve(AGENT_LOGS.at(cluster), logs.page)
+        await shell.serve(AGENT_CHECKUP.at(cluster), self._checkup)
+        log.info("ready as cluster %s", cluster)
+        await shell.run()
+
+    async def _checkup(self, question: Question) -> list[Finding]:
+        reports = [run.report for run in self._machine.runs.live.values() if run.report]
+        untouched = {each.message for each in reports if each.reason == NO_OPERATOR}
+        findings = [
+            Finding("operators", "problem", each, "Install or restart it") for each in sorted(untouched)
+        ]
+        return findings + (await self._check() if self._check else [])
+
+    @property
+    def site(self) -> Site:
+        return self._machine.site
+
+    @property
+    def environment(self) -> Environment:
+        return self.site.environment
+
+    def on_local_objects(self, name: str, items: list[Manifest]) -> None:
+        self._machine.local.on_objects(name, items)
+        self._shell.wake()
+
+    def petition(self, key: str) -> tuple[Posting, Manifest] | None:
+        return self._machine.petition(key)
+
+    def is_live(self, key: str) -> bool:
+        return key in self._machine.runs.live
+
+    def on_verdict(self, key: str, objection: str) -> None:
+        if (kueue := self._machine.bidder.kueue) is not None:
+            kueue.on_verdict(key, objection)
+            self._machine.bidder.agenda.add(key)
+            self._shell.wake()
+
+    def reconfigure(self, site: Site) -> None:
+        self._machine.site = dataclasses.replace(site, kinds=self._machine.site.kinds)
+        self._shell.wake()
+
+    def serves(self, kinds: tuple[str, ...]) -> None:
+        if kinds != self._machine.site.kinds:
+            self._machine.site = dataclasses.replace(self._machine.site, kinds=kinds)
+            self._shell.wake()
+
+    def resurvey(self, survey: Survey) -> None:
+        self._machine.survey = survey
+        self._shell.wake()
+
+    def admission_of(self, key: str) -> Admission | None:
+        job = self._machine.engine.jobs.get(key)
+        return job.admission if job and self.is_running(key) else None
+
+    def is_running(self, key: str) -> bool:
+        return self._machine.runs.is_running(key)
+
+    def found(self, key: str) -> None:
+        self._machine.runs.found(key)
+        self._shell.wake()
+
+    def observed(self, key: str, observation: Observation) -> None:
+        runs = self._machine.runs
+        if runs.is_running(key) and observation.outcome not in (None, "succeeded"):
+            self._tasks.create_task(self._observe_with_remains(key, observation))
+            return
+        if runs.is_running(key) and observation.failing and key not in self._remains:
+            self._remains[key] = None
+            self._tasks.create_task(self._keep_remains(key))
+        runs.observed(key, observation)
+        self._shell.wake()
+
+    async def _observe_with_remains(self, key: str, observation: Observation) -> None:
+        self._machine.runs.observed(key, replace(observation, remains=await self._keep_remains(key)))
+        self._shell.wake()
+
+    async def _keep_remains(self, key: str) -> Remains | None:
+        """The latest that could be had while there were pods."""
+        found, earlier = await collect_remains(self._executor, key), self._remains.get(key)
+        best = found if found and (found.tail or not earlier) else earlier
+        if self._machine.runs.is_running(key):
+            self._remains[key] = best
+        return best
+
+    async def _describe_pods(self, question: Question) -> dict[str, tuple[PodView, ...]]:
+        with suppress(RoadsteadError, OSError):
+            return {key: worth_telling(await self._executor.pods(key)) for key in question.about}
+        return {}
+
+    def _perform(self, effect: Effect) -> None:
+        if isinstance(effect, Order):
+            self._tasks.create_task(self._carry_out(effect))
+        elif isinstance(effect, Inquiry):
+            self._tasks.create_task(self._inquire(effect))
+        elif self._other is not None:
+            self._other(effect)
+
+    async def _inquire(self, inquiry: Inquiry) -> None:
+        try:
+            missing = ", ".join(map(" ".join, await self._executor.missing(inquiry.namespace, inquiry.needs)))
+            lack = missing and f"it lacks {missing[:1000]} in namespace {inquiry.namespace}"
+        except RoadsteadError as error:
+            lack = f"it cannot tell whether it has what the job refers to: {error}"
+        self._machine.bidder.needs.on_answer(inquiry, lack, time.time())
+        self._shell.wake()
+
+    async def _carry_out(self, order: Order) -> None:
+        runs = self._machine.runs
+        try:
+            runs.on_done(order, await self._call(order))
+        except CannotRunError as error:
+            runs.on_done(order, error.observation)
+        except Exception as error:  # One job must never take down the agent, and with it every other.
+            if runs.live[order.key].trouble != str(error):
+                unforeseen = not isinstance(error, RoadsteadError | OSError)
+                log.warning("cannot %s run %s yet: %s", order.action, order.key, error, exc_info=unforeseen)
+            runs.on_trouble(order, str(error), time.time())
+        self._shell.wake()
+
+    async def _call(self, order: Order) -> str | Observation | None:
+        if order.takeover is not None:
+            return await self._executor.take_over(order.key, order.takeover)
+        if order.action == "create":
+            return await self._executor.create(order.key, order.manifest, order.config_maps)
+        if order.action == "stop":
+            await self._keep_remains(order.key)  # On Kubernetes the logs go with the pods.
+            ending = await self._executor.stop(order.key)
+            return (
+                ending
+                if ending.outcome == "succeeded"
+                else replace(ending, remains=await self._keep_remains(order.key))
+            )
+        if order.action == "start":
+            await self._executor.start(order.key, order.object_uid)
+        else:
+            self._remains.pop(order.key, None)
+            await self._executor.retire(order.key, keep=order.action == "keep")
+        return None

@@ -1,0 +1,81 @@
+"""Takes over a job that its owner created in this cluster, and gives it back as it was."""
+
+import msgspec
+
+from roadstead.api.documents import Manifest
+from roadstead.api.resources import JOBS
+from roadstead.errors import InvalidError, RoadsteadError
+from roadstead.jobs import direct
+from roadstead.jobs.environment import Environment
+from roadstead.jobs.kind import JobKind
+from roadstead.jobs.marks import MEMBERS_LABEL, key_of, marked, unmarked
+from roadstead.jobs.paths import dig, without
+from roadstead.jobs.pod import Pod, PodGroup
+from roadstead.jobs.pods import patch_template
+from roadstead.kube.api import KubeApi, KubeError
+from roadstead.kube.direct_jobs import read_objects, resource_of
+from roadstead_agent.executor import CannotRunError, Takeover
+from roadstead_agent.executors.kube_calls import REFUSALS, path_of_item
+
+
+async def take_over(api: KubeApi, key: str, order: Takeover, environment: Environment) -> list[Manifest]:
+    """Returns its objects, still suspended, with the placement and the run's marks in them."""
+    job, home = order.job, order.job.home
+    if home is None or (kind := environment.kinds.get(job.kind)) is None:
+        raise CannotRunError("rejected", "Refused", f"it no longer serves the kind {job.kind}")
+    found = await read_objects(api, kind, job.namespace, job.name)
+    items = [item for item in found if item["metadata"]["uid"] in home.uids and not direct.is_going(item)]
+    if direct.uids_of(items) != home.uids:
+        raise CannotRunError("rejected", "Gone", "its object is not in this cluster")
+    if all(key_of(item) == key for item in items):
+        return items
+    if direct.is_delegated(kind, items[0]):
+        problem = "its managedBy says that it runs in another cluster. Create it again, without that"
+        raise CannotRunError("rejected", "ManagedElsewhere", problem)
+    if not all(map(kind.is_suspended, items)):
+        raise RoadsteadError("it has not been suspended yet")
+    try:
+        placed = _placed(kind, [unmarked(item) for item in items], order, environment)
+        return [await _rewrite(api, kind, item, new) for item, new in zip(items, placed, strict=True)]
+    except InvalidError as error:
+        raise CannotRunError("rejected", "Edited", str(error)) from None
+    except KubeError as error:
+        if error.status in REFUSALS:
+            raise CannotRunError("rejected", "Refused", str(error)) from None
+        raise
+
+
+def _placed(
+    kind: JobKind, items: list[Manifest], order: Takeover, environment: Environment
+) -> list[Manifest]:
+    job = direct.read_direct(items, environment)
+    if order.job.home is None or direct.size_of(job) != order.job.home.size:
+        raise InvalidError("", "it has been edited since it was queued")
+    if not isinstance(kind, Pod):
+        return [
+            marked(kind.place(item, order.patches, environment), item, order.labels, order.notes)
+            for item in items
+        ]
+    sets = {items[0]["metadata"]["name"]: "main"}
+    if isinstance(kind, PodGroup):
+        group = msgspec.json.decode(job.manifest)
+        names = (pod["metadata"]["name"] for pod in kind.members(group))
+        sets = dict(zip(names, kind.set_names(group), strict=True))
+    labels = order.labels | {MEMBERS_LABEL: str(len(items))}
+    return [
+        marked(patch_template(pod, order.patches[sets[pod["metadata"]["name"]]]), pod, labels, order.notes)
+        for pod in items
+    ]
+
+
+async def give_back(api: KubeApi, kind: JobKind, item: Manifest) -> None:
+    """Of a job that is suspended, and has no pods."""
+    await _rewrite(api, kind, item, unmarked(item))
+
+
+async def _rewrite(api: KubeApi, kind: JobKind, item: Manifest, new: Manifest) -> Manifest:
+    path = path_of_item(resource_of(kind), item)
+    if kind.resource == JOBS and dig(item, ("status", "startTime")):  # With one, its template is frozen.
+        item = await api.replace(f"{path}/status", item, {"status": without(item["status"], ("startTime",))})
+    parts = {f"metadata/{part}": new["metadata"].get(part) or {} for part in ("labels", "annotations")}
+    return await api.replace(path, item, parts | {"spec": new["spec"]})

@@ -1,0 +1,139 @@
+"""For a worker that keeps its Kueue: one Workload for each offer and each run, and jobs that Kueue starts."""
+
+import asyncio
+from typing import Protocol
+
+from roadstead.api.documents import Manifest
+from roadstead.api.resources import WORKLOADS
+from roadstead.errors import RoadsteadError
+from roadstead.jobs.environment import Environment
+from roadstead.jobs.kind import JobKind
+from roadstead.jobs.marks import CLUSTER_LABEL, key_of, run_labels
+from roadstead.kube.cache import Cache, title_of
+from roadstead.kube.work import WorkQueue
+from roadstead.protocol.records import Posting
+from roadstead_agent import kueue_terms
+from roadstead_agent.executor import CannotRunError, Observation, Observer
+from roadstead_agent.executors.kube_calls import Calls
+from roadstead_agent.executors.kube_objects import SuspendedObjects
+from roadstead_agent.executors.kube_pods import phase_of
+
+_RETRY_SECONDS = 5.0
+
+
+class Petitioner(Observer, Protocol):
+    """The agent, as its Workloads see it."""
+
+    @property
+    def environment(self) -> Environment: ...
+
+    def petition(self, key: str) -> tuple[Posting, Manifest] | None:
+        """The offer, and the job as it would be created. None if it is not on offer."""
+
+    def is_live(self, key: str) -> bool:
+        """It has been granted, and not cleared away yet."""
+
+    def on_verdict(self, key: str, objection: str) -> None: ...
+
+
+class KueueWorkloads:
+    def __init__(self, calls: Calls) -> None:
+        self.queue = WorkQueue("ask Kueue about", self._reconcile, workers=8)
+        self._calls = calls
+        self._cache = Cache(calls.api, WORKLOADS, self._note, f"{CLUSTER_LABEL}={calls.cluster}")
+        self._titles: dict[str, str] = {}
+        self._started: set[str] = set()
+
+    async def open(self, tasks: asyncio.TaskGroup) -> None:
+        tasks.create_task(self._cache.run(optional=False))
+        await self._cache.synced.wait()
+
+    async def run(self, agent: Petitioner) -> None:
+        """Start it once the agent knows its runs, since it deletes every Workload that is not wanted."""
+        self._agent = agent
+        await self.queue.run()
+
+    def _note(self, old: Manifest | None, new: Manifest | None) -> None:
+        if new is not None:
+            self._titles[key_of(new)] = title_of(new)
+        elif old is not None:
+            self._titles.pop(key_of(old), None)
+        self.queue.add(key_of(new or old or {}))
+
+    def find(self, key: str) -> Manifest | None:
+        return self._cache.items.get(self._titles.get(key, ""))
+
+    async def _reconcile(self, key: str) -> None:
+        agent, workload = self._agent, self.find(key)
+        if agent.is_live(key):
+            if key in self._started and (sign := kueue_terms.interruption_by(workload)):
+                agent.observed(key, sign)
+            return
+        self._started.discard(key)
+        if (petition := agent.petition(key)) is not None:
+            agent.on_verdict(key, await self._ask(key, workload, *petition))
+        elif workload is not None:
+            await self._calls.api.delete(
+                self._cache.path(title_of(workload)), uid=workload["metadata"]["uid"]
+            )
+
+    async def _ask(self, key: str, workload: Manifest | None, job: Posting, manifest: Manifest) -> str:
+        if workload is None:
+            environment = self._agent.environment
+            kind, marks = environment.kinds[job.kind], run_labels(key) | {CLUSTER_LABEL: self._calls.cluster}
+            try:
+                defaulted, _ = await self._calls.create(
+                    kind.resource, kind.suspended(manifest, True), dry_run=True
+                )
+                defaulted["metadata"]["namespace"] = job.namespace
+                workload = await self._cache.create(
+                    kueue_terms.workload_for(kind, defaulted, job, marks, environment)
+                )
+            except RoadsteadError as error:
+                if isinstance(error, CannotRunError) and error.observation.outcome == "failed":
+                    return ""  # It is claimed, so that it fails with the API server's words.
+                self.queue.add_later(_RETRY_SECONDS, key)
+                return str(error)
+        if workload["spec"].get("priority") != job.priority:
+            workload = await self._cache.replace(workload, {"spec/priority": job.priority})
+        return kueue_terms.objection(workload)
+
+    def mind(self, key: str) -> None:
+        """Its job exists, and must stop if the Workload loses its quota."""
+        self._started.add(key)
+        self.queue.add(key)
+
+    async def deactivate(self, key: str) -> None:
+        if (workload := self.find(key)) is not None and workload["spec"].get("active", True):
+            await self._calls.patch(self._cache.path(title_of(workload)), {"spec": {"active": False}})
+
+
+class KueueObjects(SuspendedObjects):
+    """Kueue lifts `suspend`. It starts nothing without a Workload, so deleting that fences a paused agent."""
+
+    def __init__(self, kind: JobKind, calls: Calls, observer: Observer, workloads: KueueWorkloads) -> None:
+        super().__init__(kind, calls, observer)
+        self._workloads = workloads
+
+    async def create(self, key: str, manifest: Manifest) -> Manifest:
+        if (workload := self._workloads.find(key)) is None:
+            await self._calls.create(self.kind.resource, self._suspended(manifest), dry_run=True)
+        if objection := kueue_terms.objection(workload or {}):
+            raise CannotRunError("rejected", "NoRoom", objection)
+        return await super().create(key, manifest)
+
+    async def start(self, key: str, object_uid: str) -> None:
+        await super().start(key, object_uid)
+        self._workloads.mind(key)
+
+    def _phase_patch(self, version: str, phase: str) -> Manifest:
+        patch = super()._phase_patch(version, phase)
+        return {"metadata": patch["metadata"]} if phase == "started" else patch
+
+    def _was_suspended(self, item: Manifest) -> bool:
+        """Until Kueue has started it, that is no news. Its Workload tells of an eviction."""
+        return phase_of(item) == "stopped"
+
+    async def stop(self, key: str) -> Observation:
+        await self._workloads.deactivate(key)  # Or Kueue would start it again.
+        return await super().stop(key)

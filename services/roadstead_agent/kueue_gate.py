@@ -1,0 +1,47 @@
+"""Where the worker's Kueue admits, an offer is claimed only while Kueue has its Workload admitted."""
+
+from roadstead.protocol.machine import Effect
+
+NO_WORD = "nothing yet; check that it runs"
+
+
+class Petition(Effect, frozen=True):
+    """The offer or the run has changed, so its Workload may have to. Answered by `KueueGate.on_verdict`."""
+
+    key: str
+
+
+class KueueGate:
+    def __init__(self) -> None:
+        self._objections: dict[str, str] = {}
+        self._priorities: dict[str, int] = {}
+        self._petitions: list[Effect] = []
+
+    def is_asked(self, key: str) -> bool:
+        return key in self._objections
+
+    def objection(self, key: str) -> str:
+        return self._objections.get(key, "")
+
+    def is_undecided(self, key: str) -> bool:
+        return self.objection(key).endswith(NO_WORD)
+
+    def admits(self, key: str, priority: int) -> bool:
+        if self._priorities.get(key) != priority:
+            self._priorities[key] = priority
+            self._objections.setdefault(key, f"its Kueue says: {NO_WORD}")
+            self._petitions.append(Petition(key))
+        return not self._objections[key]
+
+    def on_verdict(self, key: str, objection: str) -> None:
+        if key in self._objections:
+            self._objections[key] = objection
+
+    def drop(self, key: str) -> None:
+        self._objections.pop(key, None)
+        self._priorities.pop(key, None)
+        self._petitions.append(Petition(key))
+
+    def flush(self) -> list[Effect]:
+        petitions, self._petitions = self._petitions, []
+        return petitions

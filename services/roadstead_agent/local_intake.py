@@ -1,0 +1,76 @@
+"""The agent's own webhook, and its watch on the jobs that are submitted straight to its worker."""
+
+import asyncio
+from collections.abc import Callable
+
+from roadstead.api.catalog import Catalog
+from roadstead.api.documents import Manifest
+from roadstead.fleet.site import Site
+from roadstead.gate.registration import WebhookSettings
+from roadstead.jobs import direct
+from roadstead.jobs.environment import Environment
+from roadstead.jobs.marks import is_in_place
+from roadstead.kube.api import KubeApi
+from roadstead.kube.direct_jobs import DirectJobs
+from roadstead.kube.gatehouse import Gatehouse
+from roadstead.kube.work import WorkQueue, keep_doing
+
+_REGISTER_SECONDS = 2.0
+
+
+class LocalIntake:
+    def __init__(
+        self,
+        api: KubeApi,
+        settings: WebhookSettings,
+        site: Callable[[], Site],
+        deliver: Callable[[str, list[Manifest]], None],
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.gatehouse = Gatehouse(api, settings, self)
+        self.queue = WorkQueue("queue", self._look)
+        self.jobs = DirectJobs(api, tasks.create_task, self.queue.add)
+        self._site = site
+        self._deliver = deliver
+        self._tasks = tasks
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._site().catalog
+
+    @property
+    def environment(self) -> Environment:
+        return self._site().environment
+
+    def sends_away(self, namespace: str, queue: str) -> bool:
+        return False
+
+    def holds_quota(self, name: str) -> bool:
+        """A job that does is marked, which the review sees for itself."""
+        return False
+
+    def is_taken(self, name: str) -> bool:
+        return False
+
+    async def open(self) -> None:
+        """Returns once the jobs that hold quota already have been delivered."""
+        self._tasks.create_task(self.gatehouse.serve(lambda: True))
+        self._tasks.create_task(self._register())
+        self.jobs.configure(self.environment)
+        await self.jobs.synced()
+        self._tasks.create_task(self.queue.run())
+        await self.queue.settled()
+
+    async def _register(self) -> None:
+        await self.gatehouse.listening.wait()
+        await keep_doing(
+            "register the webhook", self.gatehouse.register, _REGISTER_SECONDS, self.gatehouse.troubles
+        )
+
+    async def _look(self, name: str) -> None:
+        items, kind = await self.jobs.current(name), self.jobs.kind(name)
+        assert kind is not None
+        self._deliver(name, items)
+        for item in direct.queueable(kind, items):  # It was created while no webhook was registered.
+            if not is_in_place(item):
+                await self.jobs.suspend(kind, item)

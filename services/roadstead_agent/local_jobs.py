@@ -1,0 +1,205 @@
+"""Jobs that were submitted straight to this worker. They share its quota, and need no manager."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from roadstead.admission.engine import Engine
+from roadstead.admission.explain import Explainer
+from roadstead.admission.job import Admission, State
+from roadstead.api import meta
+from roadstead.api.documents import Manifest
+from roadstead.api.settings import WaitForPodsReady
+from roadstead.errors import InvalidError
+from roadstead.fleet.site import Site
+from roadstead.jobs import direct
+from roadstead.jobs.marks import ADMISSION, annotations_of, key_of
+from roadstead.jobs.paths import without
+from roadstead.jobs.submission import local_queue_of
+from roadstead.protocol.machine import Agenda, Effect
+from roadstead.protocol.records import PODS_READY_TIMEOUT, RESULTS, Home, Posting, Report
+from roadstead_agent.runs import Runs
+
+_RETRY_SECONDS = 1.0
+_EXPLAIN_SECONDS = 5.0
+# An API server keeps an Event for an hour.
+_REPEAT_SECONDS = 1800
+
+
+class Tell(Effect, frozen=True):
+    """An Event for a local job's owner."""
+
+    item: Manifest
+    reason: str
+    message: str
+    occasion: str
+
+
+@dataclass(slots=True)
+class _Local:
+    items: list[Manifest]
+    posting: Posting | None = None
+    """While it is in the engine, or runs."""
+    attempt: int = 1
+    timeouts: int = 0
+    not_before: float = 0.0
+    finished: tuple[str, ...] = ()
+    """The objects that have had their result."""
+    told: tuple[str, str] = ("", "")
+
+
+class LocalJobs:
+    def __init__(self, engine: Engine, runs: Runs, is_blocked: Callable[[Posting], bool]) -> None:
+        """Jobs go by their workloads' keys. `is_blocked` is asked of one that has room."""
+        self.agenda = Agenda()
+        self._engine = engine
+        self._runs = runs
+        self._is_blocked = is_blocked
+        self._jobs: dict[str, _Local] = {}
+        self._names: dict[str, str] = {}
+        """By run key."""
+        self._effects: list[Effect] = []
+
+    def on_objects(self, name: str, items: list[Manifest]) -> None:
+        self._jobs.setdefault(name, _Local(items)).items = items
+        self.agenda.add(name)
+
+    def review_all(self) -> None:
+        self.agenda.add_all(self._jobs)
+
+    def postings(self) -> list[Posting]:
+        return [each.posting for each in self._jobs.values() if each.posting]
+
+    def on_decision(self, key: str) -> bool:
+        """False if the key is not a local job's."""
+        if key in self._names:
+            self.agenda.add(self._names[key])
+        return key in self._names
+
+    def step(self, site: Site, now: float) -> list[Effect]:
+        for key, report in self._runs.take_local_endings():
+            self._on_ending(self._names.pop(key), report, site, now)
+        explainer, waiting = Explainer(now), []
+        for name in filter(self._jobs.__contains__, self.agenda.take(now)):
+            local = self._jobs[name]
+            if local.posting is None or not self._runs.knows(local.posting.key):
+                waiting += [name] * self._reconcile(name, local, site, now)
+        for name in waiting:
+            self._explain(name, self._jobs[name], explainer, now)
+        effects, self._effects = self._effects, []
+        return effects
+
+    def _on_ending(self, name: str, report: Report, site: Site, now: float) -> None:
+        local = self._jobs[name]
+        assert local.posting is not None and local.posting.home is not None
+        if report.outcome in RESULTS:
+            local.finished = local.posting.home.uids
+        else:
+            self._tell(local, "Evicted", f"{report.reason}: {report.message}", now)
+        local.posting, local.attempt, local.not_before = None, local.attempt + 1, now + _RETRY_SECONDS
+        if report.reason == PODS_READY_TIMEOUT:
+            local.timeouts += 1
+            settings = site.catalog.settings.wait_for_pods_ready or WaitForPodsReady()
+            local.not_before = now + settings.requeuing_strategy.delay(local.timeouts)
+        self.agenda.add(name)
+
+    def _reconcile(self, name: str, local: _Local, site: Site, now: float) -> bool:
+        """True if it was waiting in its line already, and still is."""
+        try:
+            if local.attempt == 1 and local.posting is None and self._resume(name, local, site, now):
+                return False
+            posting = self._read(name, local, site, now)
+        except InvalidError as error:
+            posting = None
+            self._tell(local, "NotQueued", str(error), now)
+        if local.posting is not None and posting != local.posting:
+            self._engine.release(self._engine.jobs[local.posting.key])
+            del self._names[local.posting.key]
+            local.posting = None
+        if posting is None:
+            if not local.items:
+                del self._jobs[name]
+        elif now < local.not_before:
+            self.agenda.add_at(local.not_before, name)
+        elif local.posting is None:
+            local.posting, self._names[posting.key] = posting, name
+            self._engine.submit(site.job_for(posting), now)
+            self.agenda.add_at(now + _RETRY_SECONDS / 2, name)
+        elif self._engine.jobs[posting.key].state not in (State.RUNNING, State.PROPOSED):
+            return True
+        elif self._is_blocked(posting):
+            self.agenda.add_at(now + _RETRY_SECONDS / 5, name)
+        else:
+            self._runs.admit_local(posting)
+            self._tell(local, "Admitted", "It has quota on this cluster", now)
+        return False
+
+    def _read(self, name: str, local: _Local, site: Site, now: float) -> Posting | None:
+        kind = site.environment.kinds.get(name.split("/")[1])
+        items = direct.queueable(kind, local.items) if kind else []
+        if not items or set(direct.uids_of(items)) & set(local.finished):
+            return None
+        posting = _posting(
+            items, local.attempt, site, local.posting.created if local.posting else now, strict=True
+        )
+        if objection := site.objection(posting):
+            raise InvalidError("", f"this cluster cannot run it: {objection}")
+        return posting
+
+    def _resume(self, name: str, local: _Local, site: Site, now: float) -> bool:
+        """After a restart the objects say what they hold. The executor then finds how the run has gone."""
+        items = [item for item in local.items if ADMISSION in annotations_of(item)]
+        kind = site.environment.kinds.get(name.split("/")[1])
+        if not items or kind is None or all(direct.is_finished(kind, item) for item in items):
+            return False
+        uid, _, attempt = key_of(items[0]).partition(".")
+        try:
+            admission = msgspec.json.decode(annotations_of(items[0])[ADMISSION], type=Admission)
+            local.attempt = int(attempt)
+        except ValueError as error:
+            raise InvalidError(f"metadata.annotations[{ADMISSION}]", f"is damaged: {error}") from None
+        unbound = [without(item, ("spec", "nodeName")) for item in items]
+        local.posting = replace(_posting(unbound, local.attempt, site, now, strict=False), uid=uid)
+        self._names[local.posting.key] = name
+        self._runs.resume_local(local.posting, admission)
+        return True
+
+    def _explain(self, name: str, local: _Local, explainer: Explainer, now: float) -> None:
+        assert local.posting is not None
+        if wait := explainer.explain(self._engine.jobs[local.posting.key]):
+            self._tell(local, "Pending", wait.message, now)
+        self.agenda.add_at(now - now % _EXPLAIN_SECONDS + _EXPLAIN_SECONDS, name)
+
+    def _tell(self, local: _Local, reason: str, message: str, now: float) -> None:
+        occasion = f"{local.attempt}.{int(now // _REPEAT_SECONDS)}"
+        if local.items and local.told != (message, occasion):
+            local.told = (message, occasion)
+            self._effects.append(Tell(local.items[0], reason, message, occasion))
+
+
+def _posting(items: list[Manifest], attempt: int, site: Site, now: float, *, strict: bool) -> Posting:
+    """A job that runs already is not held to what has changed since it started."""
+    job, uids = direct.read_direct(items, site.environment), direct.uids_of(items)
+    labels = job.metadata.labels
+    priority = site.catalog.priority(labels.get(meta.PRIORITY_LABEL, ""), job.footprint.priority_class)
+    if strict and job.lacking:
+        raise InvalidError("", f"it waits for {job.lacking} more of its pods")
+    if strict and site.has_quota and not isinstance(priority, int):
+        raise InvalidError("", priority.message)
+    return Posting(
+        uids[0],
+        attempt,
+        job.kind,
+        job.metadata.namespace,
+        job.metadata.name,
+        local_queue_of(job, site.catalog) if strict else labels[meta.QUEUE_LABEL],
+        "",
+        direct.created_at(items, now),
+        job.pod_sets,
+        priority if isinstance(priority, int) else 0,
+        sketch=job.footprint.sketch,
+        traits=job.traits,
+        home=Home(uids, direct.size_of(job)),
+    )

@@ -1,0 +1,37 @@
+"""How an agent is run."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from roadstead.api.meta import check_name
+from roadstead.api.objects import ConfigObject
+from roadstead.errors import RoadsteadError
+from roadstead.gate.registration import WebhookSettings
+
+
+@dataclass(frozen=True)
+class Settings:
+    nats_url: str
+    cluster: str
+    executor: str
+    state_dir: Path
+    queues: list[ConfigObject] = field(default_factory=list)
+    kubeconfig: str | None = None
+    kube_context: str | None = None
+    create_namespaces: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+    on_hub: bool = False
+    asks_kueue: bool = False
+    webhook: WebhookSettings | None = None
+    """Set if it takes jobs that are submitted straight to its cluster."""
+
+    def check(self) -> None:
+        check_name(self.cluster, "--cluster", limit=63)
+        given = {"--on-hub": self.on_hub, "--admission kueue": self.asks_kueue, "--local-jobs": self.webhook}
+        modes = [flag for flag, value in given.items() if value]
+        if modes and self.executor != "kubernetes":
+            raise RoadsteadError(f"{modes[0]} needs --executor kubernetes")
+        if len(modes) > 1:
+            raise RoadsteadError(
+                f"{' and '.join(modes)} cannot be combined: a cluster's jobs can join only one queue"
+            )

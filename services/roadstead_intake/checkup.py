@@ -1,0 +1,70 @@
+"""What `doctor` shows: the bus, the services, the hub, and what each agent finds on its cluster."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from roadstead.bus.connection import UnavailableError
+from roadstead.protocol.messages import (
+    AGENT_CHECKUP,
+    DISPATCH_CLUSTERS,
+    QUOTA_JOBS,
+    Finding,
+    Question,
+)
+from roadstead.protocol.streams import STREAMS
+from roadstead_intake.reads import Reads
+from roadstead_intake.store import Store
+
+HubCheck = Callable[[], Awaitable[list[Finding]]]
+
+_AGENT_SECONDS = 20.0
+_NEARLY_FULL = 0.9
+
+
+async def check_fleet(store: Store, check_hub: HubCheck | None) -> dict[str, list[Finding]]:
+    """By the part of the fleet that they are about."""
+    try:
+        await store.sync()
+        findings = {"manager": await _check_bus(store)}
+    except UnavailableError as error:
+        fix = "Start nats-server with JetStream, and check intake's --nats-url"
+        return {"manager": [Finding("bus", "problem", str(error), fix)]}
+    reads = Reads(store)
+    await asyncio.gather(reads.ask(QUOTA_JOBS, [""]), reads.ask(DISPATCH_CLUSTERS, ["all"]))
+    for service, topic in (("quota", QUOTA_JOBS.subject), ("dispatch", DISPATCH_CLUSTERS.subject)):
+        findings["manager"].append(
+            Finding(service, "problem", reads.silent[topic], f"Start `roadstead {service}`, or read its log")
+            if topic in reads.silent
+            else Finding(service, "ok", "it answers")
+        )
+    if not (names := store.view.clusters.names(store.view.catalog)):
+        fix = "Start `roadstead agent --cluster NAME` for each worker"
+        findings["manager"].append(Finding("agents", "problem", "no agent has ever connected", fix))
+    if check_hub is not None:
+        findings["hub"] = await check_hub()
+    answers = await asyncio.gather(*(_check_agent(store, name) for name in names))
+    return findings | {f"cluster/{name}": answer for name, answer in zip(names, answers, strict=True)}
+
+
+async def _check_bus(store: Store) -> list[Finding]:
+    account = await store.bus.api("INFO")
+    room = [("JetStream's storage", account["storage"], account["limits"]["max_storage"])]
+    for stream in STREAMS:
+        info = await store.bus.api(f"STREAM.INFO.{stream.name}")
+        room.append((f"stream {stream.name}", info["state"]["bytes"], info["config"]["max_bytes"]))
+    return [
+        Finding(
+            "bus", "problem", f"{what} is {used / limit:.0%} full", "Raise its limit, or delete finished jobs"
+        )
+        for what, used, limit in room
+        if 0 < _NEARLY_FULL * limit < used
+    ] or [Finding("bus", "ok", "JetStream answers, and has every stream")]
+
+
+async def _check_agent(store: Store, cluster: str) -> list[Finding]:
+    try:
+        found = await store.bus.ask(AGENT_CHECKUP.at(cluster), Question(), _AGENT_SECONDS)
+    except UnavailableError as error:
+        fix = f"Start `roadstead agent --cluster {cluster}`. If it runs, its log says what it waits for"
+        return [Finding("agent", "problem", str(error), fix)]
+    return [Finding("agent", "ok", "it answers"), *found]

@@ -1,0 +1,66 @@
+"""`doctor`'s look at the hub."""
+
+from roadstead.api.crds import KUEUE_RESOURCES
+from roadstead.api.resources import BY_KIND, WORKLOADS
+from roadstead.kube import checkup
+from roadstead.kube.api import KubeApi, KubeError
+from roadstead.kube.checkup import Right
+from roadstead.kube.direct_jobs import resource_of
+from roadstead.kube.gatehouse import CONFIGURATIONS, Gatehouse
+from roadstead.protocol.messages import Finding
+from roadstead_intake.hub.conversion import DEFINITIONS, NAMES
+from roadstead_intake.hub.objects import FOLLOWED, WITH_STATUS
+from roadstead_intake.hub.rival import KUEUE_LEASE, LEASES
+from roadstead_intake.view import FleetView
+
+
+async def check_hub(
+    api: KubeApi,
+    gatehouse: Gatehouse,
+    view: FleetView,
+    rival: str,
+    troubles: dict[str, str],
+    default_queue: str,
+) -> list[Finding]:
+    findings = checkup.check_troubles(troubles)
+    if rival:
+        message = f"Kueue runs there ({rival}), so jobs and queues are not taken from it"
+        return [Finding("integration", "note", message, "docs/moving.md has the cut-over"), *findings]
+    try:
+        kinds = {resource_of(kind): kind for kind in view.environment.kinds.values()}
+        served = await checkup.served(api, [*kinds, *FOLLOWED, WORKLOADS])
+        findings += _check_crds([each.plural for each in KUEUE_RESOURCES if each not in served])
+        findings += await checkup.check_definitions(api, (kinds[each] for each in served if each in kinds))
+        rights = _own_rights(default_queue) + checkup.webhook_rights(gatehouse)
+        for each in served:
+            rights.append(Right(each, "get list watch"))
+            if each in kinds:
+                rights += (
+                    Right(each, "patch"),
+                    Right(each, "patch", "status"),
+                    Right(each, "update", "finalizers"),
+                )
+        findings += await checkup.check_rights(api, rights, "deploy/hub.yaml")
+        return findings + await checkup.check_webhook(api, gatehouse)
+    except KubeError as error:
+        return [*findings, Finding("API server", "problem", str(error), "Check intake's --kubeconfig")]
+
+
+def _check_crds(missing: list[str]) -> list[Finding]:
+    if not missing:
+        return [Finding("CRDs", "ok", "Kueue's kinds are served as v1beta2")]
+    fix = "Apply deploy/crds.yaml, or the CRDs of Kueue 0.15 or later"
+    return [Finding("CRDs", "problem", f"it does not serve {', '.join(missing)} as v1beta2", fix)]
+
+
+def _own_rights(default_queue: str) -> list[Right]:
+    return [
+        checkup.ADMIT,
+        Right(WORKLOADS, "create patch delete"),
+        Right(WORKLOADS, "patch", "status"),
+        *(Right(BY_KIND[kind], "patch", "status") for kind in WITH_STATUS),
+        *(Right(DEFINITIONS, "get patch", name=name) for name in NAMES),
+        Right(LEASES, "list watch", name=KUEUE_LEASE),
+        Right(CONFIGURATIONS["mutate"], "list watch"),
+        Right(BY_KIND["LocalQueue"], "create" if default_queue else ""),
+    ]

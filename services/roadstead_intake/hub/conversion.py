@@ -1,0 +1,63 @@
+"""Points the conversion webhook of Kueue's CRDs at intake, and back at where it was."""
+
+import msgspec
+
+from roadstead.api.conversion import DIFFERING_KINDS
+from roadstead.api.crds import KUEUE_RESOURCES
+from roadstead.api.documents import Manifest
+from roadstead.api.resources import Resource
+from roadstead.jobs.marks import annotations_of
+from roadstead.jobs.paths import dig, without
+from roadstead.kube.api import KubeApi, path_of
+from roadstead.kube.gatehouse import Gatehouse
+
+DEFINITIONS = Resource("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1")
+NAMES = [f"{each.plural}.{each.group}" for each in KUEUE_RESOURCES]
+
+_PREVIOUS = "roadstead.dev/previous-conversion"
+_CLIENT = ("webhook", "clientConfig")
+
+
+class Conversions:
+    def __init__(self, api: KubeApi, gatehouse: Gatehouse) -> None:
+        self._api = api
+        self._gatehouse = gatehouse
+        self._checked: dict[str, object] = {}
+
+    async def point(self, *, at_us: bool) -> None:
+        for name in NAMES:
+            path = path_of(DEFINITIONS, "", name)
+            head = await self._api.get(path, metadata_only=True)  # Kueue's own are large.
+            state = head and (head["metadata"]["resourceVersion"], at_us, self._gatehouse.endpoint())
+            if state and state != self._checked.get(name) and (definition := await self._api.get(path)):
+                if parts := self._taken(definition) if at_us else self._given_back(definition):
+                    await self._api.replace(path, definition, parts)
+                self._checked[name] = state
+
+    def _ours(self, present: Manifest) -> Manifest:
+        client = self._gatehouse.endpoint(dig(present, _CLIENT)).client_config("/convert")
+        return {
+            "strategy": "Webhook",
+            "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1"]},
+        }
+
+    def _is_ours(self, present: Manifest) -> bool:
+        bundle = (*_CLIENT, "caBundle")
+        return without(present, bundle) == without(self._ours(present), bundle)
+
+    def _taken(self, definition: Manifest) -> Manifest:
+        spec, annotations = definition["spec"], annotations_of(definition)
+        present = spec["conversion"]
+        needed = present["strategy"] == "Webhook" or spec["names"]["kind"] in DIFFERING_KINDS
+        if not needed or len(spec["versions"]) < 2 or present == self._ours(present):
+            return {}
+        previous = {} if self._is_ours(present) else {_PREVIOUS: msgspec.json.encode(present).decode()}
+        return {"spec/conversion": self._ours(present), "metadata/annotations": previous | annotations}
+
+    def _given_back(self, definition: Manifest) -> Manifest:
+        """If Kueue's installation has set its own again, that stays."""
+        annotations, present = dict(annotations_of(definition)), definition["spec"]["conversion"]
+        if (previous := annotations.pop(_PREVIOUS, None)) is None:
+            return {}
+        restored = msgspec.json.decode(previous) if self._is_ours(present) else present
+        return {"spec/conversion": restored, "metadata/annotations": annotations}

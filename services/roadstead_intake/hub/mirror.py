@@ -1,0 +1,177 @@
+"""Writes what becomes of each of the hub's jobs back to the hub."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from roadstead.api.documents import Manifest
+from roadstead.api.resources import WORKLOADS
+from roadstead.jobs.direct import is_finished, is_going
+from roadstead.jobs.kind import JobKind
+from roadstead.jobs.marks import UID_LABEL, is_in_place, labels_of
+from roadstead.jobs.pod import Pod
+from roadstead.kube import events
+from roadstead.kube.api import KubeApi
+from roadstead.kube.cache import TENDED, Cache, title_of
+from roadstead.kube.direct_jobs import DirectJobs
+from roadstead.kube.work import WorkQueue
+from roadstead.protocol import streams
+from roadstead.protocol.records import Workload
+from roadstead_intake.hub import status, workloads
+from roadstead_intake.hub.notices import notices
+from roadstead_intake.hub.objects import drop_kueue_finalizers
+from roadstead_intake.reads import Reads
+from roadstead_intake.store import Store
+from roadstead_intake.view import Standing, workload_name
+
+# Why a job waits changes without any record of its own changing, so the waiting are looked at in turn.
+_REVIEW_SECONDS = 1.0
+_REVIEWS_AT_ONCE = 100
+
+
+class Mirror:
+    def __init__(self, api: KubeApi, store: Store, jobs: DirectJobs, on_stray: Callable[[str], None]) -> None:
+        """`on_stray` is given the name of a workload whose job is not on the hub."""
+        self.queue = WorkQueue("write back", self._mirror, workers=8)
+        self._api = api
+        self._store = store
+        self._view = store.view
+        self._jobs = jobs
+        self._on_stray = on_stray
+        self._shown = Cache(api, WORKLOADS, self._note)
+        self._by_owner: dict[str, set[str]] = defaultdict(set)
+        self._by_uid: dict[str, str] = {}
+        self._tidying = WorkQueue("tidy Workload", self._tidy)
+        self._waiting: dict[str, None] = {}
+        self._told: dict[str, set[str]] = {}
+
+    async def open(self, tasks: asyncio.TaskGroup) -> None:
+        tasks.create_task(self._shown.run(optional=False))
+        await self._shown.synced.wait()
+        for work in (self.queue.run(), self._tidying.run(), self._follow_records(), self._review_waiting()):
+            tasks.create_task(work)
+
+    def kueues_workloads(self, items: list[Manifest]) -> list[Manifest]:
+        titles = {title for item in items for title in self._by_owner.get(item["metadata"]["uid"], ())}
+        return [self._shown.items[title] for title in titles]
+
+    def _note(self, old: Manifest | None, new: Manifest | None) -> None:
+        for item in filter(None, (old, new)):
+            title, uid = title_of(item), labels_of(item).get(UID_LABEL)
+            if uid is None:
+                for owner in (each["uid"] for each in item["metadata"].get("ownerReferences", ())):
+                    (self._by_owner[owner].add if item is new else self._by_owner[owner].discard)(title)
+            elif item is new:
+                self._by_uid[uid] = title
+            else:
+                self._by_uid.pop(uid, None)
+            if (workload := self._view.workloads.live.get(uid or "")) is not None:
+                self.queue.add(workload.key)
+            if workload is None or is_going(item):
+                self._tidying.add(title)
+
+    async def _follow_records(self) -> None:
+        with self._store.changes() as changes:
+            while True:
+                await changes.some.wait()
+                for uid in changes.take():
+                    if (workload := self._view.workloads.live.get(uid)) is None:
+                        self._told.pop(uid, None)
+                        self._tidying.add_all(filter(None, [self._by_uid.get(uid)]))
+                    elif workload.home is not None:
+                        self.queue.add(workload.key)
+
+    async def _review_waiting(self) -> None:
+        while True:
+            await asyncio.sleep(_REVIEW_SECONDS)
+            for name in list(self._waiting)[: max(0, _REVIEWS_AT_ONCE - len(self.queue))]:
+                del self._waiting[name]
+                self.queue.add(name)
+
+    async def _tidy(self, title: str) -> None:
+        if (shown := self._shown.items.get(title)) is None:
+            return
+        if is_going(shown):
+            await drop_kueue_finalizers(self._shown, shown)
+        elif (uid := labels_of(shown).get(UID_LABEL)) and uid not in self._view.workloads.live:
+            await self._store.sync(streams.WORKLOADS)
+            if uid not in self._view.workloads.live:
+                await self._api.delete(self._shown.path(title), uid=shown["metadata"]["uid"])
+
+    async def _mirror(self, name: str) -> None:
+        workload, kind = self._view.workloads.named(name), self._jobs.kind(name)
+        if workload is None or workload.home is None or kind is None:
+            return
+        items = await self._jobs.current(name)
+        items = [
+            item for item in items if item["metadata"]["uid"] in workload.home.uids and not is_going(item)
+        ]
+        if not items:
+            self._on_stray(name)
+            return
+        shown, standing = self._shown.items.get(self._title(workload)), self._view.standing(workload)
+
+        def wished(standing: Standing) -> Workload:
+            return (
+                workloads.wished(shown, standing, self._view.catalog, time.time())
+                if shown
+                else standing.workload
+            )
+
+        if wished(standing) != standing.workload:
+            await self._store.revise(workload.uid, wished)
+            self.queue.add(name)
+            return
+        if standing.placed is None:
+            self._waiting[name] = None
+        try:
+            await self._write_workload(shown, standing, items)
+        finally:
+            for item in items:
+                await self._write_job(kind, item, standing)
+
+    def _title(self, workload: Workload) -> str:
+        return f"{workload.namespace}/{workload_name(workload)}"
+
+    async def _write_job(self, kind: JobKind, item: Manifest, standing: Standing) -> None:
+        if is_in_place(item) or is_finished(kind, item):
+            return
+        if not isinstance(kind, Pod):
+            item = await self._jobs.suspend(kind, item, status.should_be_suspended(kind, item, standing))
+        due = status.job_status(kind, item, standing, tended=TENDED in item["metadata"])
+        if due is not None and _stripped(due) != _stripped(item.get("status") or {}):
+            await self._jobs.cache(kind).replace(item, {"status": due}, "/status")
+
+    async def _write_workload(
+        self, shown: Manifest | None, standing: Standing, items: list[Manifest]
+    ) -> None:
+        if shown is not None and is_going(shown):
+            return
+        (rendered,) = await Reads(self._store).workloads([standing])
+        due = list(notices(standing, rendered["status"]["conditions"]))
+        if shown is None:
+            shown = await self._shown.create(workloads.new_workload(rendered, standing, items))
+        statuses = list(workloads.statuses_due(shown, rendered, standing, self._view.catalog))
+        # After a restart, what the Workload shows has been told.
+        told = self._told.setdefault(
+            standing.workload.uid, set() if statuses else {each.occasion for each in due}
+        )
+        for each in statuses:
+            shown = await self._shown.replace(shown, {"status": each}, "/status")
+        if parts := workloads.parts_due(shown, rendered, standing):
+            await self._shown.replace(shown, parts)
+        for notice in due:
+            if notice.occasion not in told:
+                told.add(notice.occasion)
+                await events.post(self._api, items[0], notice)
+        for other in self.kueues_workloads(items):
+            await self._api.delete(self._shown.path(title_of(other)), uid=other["metadata"]["uid"])
+
+
+def _stripped(status: Manifest) -> Manifest:
+    """An API server gives a Job's conditions a null lastProbeTime, and leaves out an empty message."""
+    conditions = [
+        {key: value for key, value in each.items() if value} for each in status.get("conditions") or ()
+    ]
+    return status | {"conditions": conditions}

@@ -1,0 +1,149 @@
+"""Keeps the hub's configuration objects stored, and writes their status back."""
+
+import asyncio
+import time
+from functools import partial
+
+from msgspec.structs import replace
+
+from roadstead.api import kueue
+from roadstead.api.annotations import CONVERSION
+from roadstead.api.documents import Manifest
+from roadstead.api.objects import ConfigObject, read_object
+from roadstead.api.resources import CONFIGURATION_RESOURCES
+from roadstead.errors import InvalidError
+from roadstead.jobs.direct import is_going
+from roadstead.jobs.marks import annotations_of, labels_of
+from roadstead.jobs.paths import put
+from roadstead.jobs.submission import DEFAULT_QUEUE
+from roadstead.kube import events
+from roadstead.kube.api import KubeApi
+from roadstead.kube.cache import Cache, title_of
+from roadstead.kube.gatehouse import Gatehouse
+from roadstead.kube.work import WorkQueue
+from roadstead.protocol.machine import Write
+from roadstead.protocol.streams import OBJECTS, object_subject
+from roadstead_intake.hub.status import object_status
+from roadstead_intake.plan import object_write
+from roadstead_intake.reads import Reads
+from roadstead_intake.store import Store
+
+FOLLOWED = tuple(each for each in CONFIGURATION_RESOURCES if each.kind != "Configuration")
+WITH_STATUS = ("ClusterQueue", "LocalQueue", "Cohort", "AdmissionCheck", "MultiKueueCluster")
+
+_STATUS_SECONDS = 1.0
+# A leader that was paused may have written what it last saw.
+_RESYNC_SECONDS = 60.0
+
+
+async def drop_kueue_finalizers(cache: Cache, item: Manifest) -> None:
+    """Kueue is no longer there to remove them."""
+    finalizers = item["metadata"].get("finalizers", [])
+    if (kept := [each for each in finalizers if not each.startswith(f"{kueue.GROUP}/")]) != finalizers:
+        await cache.replace(item, {"metadata/finalizers": kept})
+
+
+class HubObjects:
+    def __init__(self, api: KubeApi, store: Store, gatehouse: Gatehouse, default_queue: str) -> None:
+        """With a `default_queue`, each managed namespace gets a LocalQueue that leads to it."""
+        self.queue = WorkQueue("follow", self._store_object)
+        self.problems: dict[str, str] = {}
+        """The objects that cannot be used as they are, and why."""
+        self._api = api
+        self._store = store
+        self._gatehouse = gatehouse
+        self._default_queue = default_queue
+        self._caches = {each.kind: Cache(api, each, partial(self._note, each.kind)) for each in FOLLOWED}
+        self._statuses: dict[str, Manifest] = {}
+        self._status_queue = WorkQueue("write the status of", self._write_status)
+
+    async def open(self, tasks: asyncio.TaskGroup) -> None:
+        """Returns once all that the hub has is stored."""
+        for cache in self._caches.values():
+            tasks.create_task(cache.run())
+        for cache in self._caches.values():
+            await cache.synced.wait()
+        self._resync()
+        tasks.create_task(self.queue.run())
+        await self.queue.settled()
+        tasks.create_task(self._status_queue.run())
+        tasks.create_task(self._poll())
+
+    def _note(self, kind: str, old: Manifest | None, new: Manifest | None) -> None:
+        item = new or old
+        if item is not None and ":" not in item["metadata"]["name"]:  # No job can refer to such a name.
+            self.queue.add(f"{kind}/{title_of(item)}")
+            if kind == "LocalQueue" and new is None and self._default_queue:
+                self.queue.add(f"Namespace/{item['metadata']['namespace']}")
+
+    def _resync(self) -> None:
+        for kind, cache in self._caches.items():
+            for item in cache.items.values():
+                self._note(kind, None, item)
+        for record, _ in self._store.view.stored_objects.values():
+            if record.from_hub and not record.deleted:
+                self._note(record.manifest["kind"], None, record.manifest)
+
+    async def _store_object(self, name: str) -> None:
+        kind, _, title = name.partition("/")
+        cache, subject = self._caches[kind], object_subject(kind, title)
+        item = cache.items.get(title)
+        self.problems.pop(name, None)
+        if item is not None and is_going(item):
+            await drop_kueue_finalizers(cache, item)
+        stored, seq = self._store.view.stored_objects.get(subject, (None, 0))
+        if item is None:
+            if stored and stored.from_hub and not stored.deleted and await cache.is_gone(title):
+                await self._store.write(Write(OBJECTS, subject, replace(stored, deleted=True), seq))
+            return
+        try:
+            new = _read(item)
+        except InvalidError as error:
+            kept = "; its last good version stays in force" if stored and not stored.deleted else ""
+            self.problems[name] = f"{error}{kept}"
+            await events.post(self._api, item, events.Notice("Refused", self.problems[name], warning=True))
+            return
+        if write := object_write(self._store.view, self._store.origin(), new, from_hub=True):
+            await self._store.write(write)
+        if kind == "Namespace" and self._default_queue and not is_going(item):
+            await self._supply_default_queue(title, labels_of(item))
+
+    async def _supply_default_queue(self, namespace: str, labels: dict[str, str]) -> None:
+        queues = self._caches["LocalQueue"]
+        if self._gatehouse.scope.is_managed(labels) and f"{namespace}/{DEFAULT_QUEUE}" not in queues.items:
+            metadata = {"name": DEFAULT_QUEUE, "namespace": namespace}
+            head = {"apiVersion": kueue.API_VERSION, "kind": "LocalQueue", "metadata": metadata}
+            await queues.create(head | {"spec": {"clusterQueue": self._default_queue}})
+
+    async def _poll(self) -> None:
+        resync_at = time.monotonic() + _RESYNC_SECONDS
+        while True:
+            reads = Reads(self._store)
+            for kind in WITH_STATUS:
+                items = [{"metadata": item["metadata"]} for item in self._caches[kind].items.values()]
+                await reads.add_status(kind, items)
+                for item in items:
+                    self._statuses[name := f"{kind}/{title_of(item)}"] = item["status"]
+                    self._status_queue.add(name)
+            await self._status_queue.settled()
+            if time.monotonic() > resync_at:
+                resync_at = time.monotonic() + _RESYNC_SECONDS
+                self._resync()
+            await asyncio.sleep(_STATUS_SECONDS)
+
+    async def _write_status(self, name: str) -> None:
+        kind, _, title = name.partition("/")
+        status, item = self._statuses.pop(name, None), self._caches[kind].items.get(title)
+        if status is not None and item is not None:
+            status = object_status(item, status, self.problems.get(name, ""), time.time())
+            if status != item.get("status"):
+                await self._caches[kind].replace(item, {"status": status}, "/status")
+
+
+def _read(item: Manifest) -> ConfigObject:
+    """Less what changes often and decides nothing."""
+    ours = {key: text for key, text in annotations_of(item).items() if key.startswith("roadstead.dev/")}
+    ours.pop(CONVERSION, None)
+    metadata = {key: item["metadata"].get(key) for key in ("name", "namespace", "labels")}
+    status = {key: value for key, value in (item.get("status") or {}).items() if key != "conditions"}
+    return read_object(put(item, ("metadata",), metadata | {"annotations": ours}) | {"status": status})

@@ -1,0 +1,32 @@
+"""Whether Kueue runs on the hub. Two queues over the same jobs would run them twice."""
+
+import time
+from datetime import datetime
+
+from roadstead.api.resources import Resource
+from roadstead.kube.api import KubeApi
+from roadstead.kube.cache import Cache
+from roadstead.kube.gatehouse import CONFIGURATIONS
+
+LEASES = Resource("Lease", "leases", "coordination.k8s.io/v1", True)
+KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
+_KUEUE_WEBHOOK = "mclusterqueue.kb.io"
+
+
+class Rival:
+    def __init__(self, api: KubeApi) -> None:
+        self.webhooks = Cache(api, CONFIGURATIONS["mutate"], lambda old, new: None)
+        self.leases = Cache(api, LEASES, lambda old, new: None)
+
+    def sign(self) -> str:
+        """Empty if there is none. Its webhooks outlast a restart, so only an administrator ends this."""
+        for name, item in self.webhooks.items.items():
+            if any(each["name"] == _KUEUE_WEBHOOK for each in item.get("webhooks", ())):
+                return f"its MutatingWebhookConfiguration {name} is installed"
+        for title, item in self.leases.items.items():
+            spec = item.get("spec", {})
+            if spec.get("holderIdentity") and spec.get("renewTime"):
+                age = time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp()
+                if age < 2 * spec.get("leaseDurationSeconds", 15):
+                    return f"its controller holds the Lease {title}"
+        return ""

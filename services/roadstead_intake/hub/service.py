@@ -1,0 +1,166 @@
+"""The hub integration as a whole. Every intake serves the webhook, and one of them follows the hub."""
+
+import asyncio
+import logging
+import socket
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from roadstead.api.catalog import Catalog
+from roadstead.api.crds import KUEUE_RESOURCES, OWN_RESOURCES
+from roadstead.api.resources import WORKLOADS
+from roadstead.bus.lease import Election
+from roadstead.gate.registration import WebhookSettings
+from roadstead.jobs.environment import Environment
+from roadstead.jobs.marks import UID_LABEL
+from roadstead.kube.api import KubeApi, path_of
+from roadstead.kube.gatehouse import Gatehouse
+from roadstead.kube.work import keep_doing
+from roadstead.protocol.messages import Finding
+from roadstead_intake.hub.checkup import check_hub
+from roadstead_intake.hub.conversion import Conversions
+from roadstead_intake.hub.enqueue import HubJobs
+from roadstead_intake.hub.objects import HubObjects
+from roadstead_intake.hub.rival import KUEUE_LEASE, Rival
+from roadstead_intake.store import Store
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.25
+_REGISTER_SECONDS = 2.0
+_VALIDATED = [each for each in (*KUEUE_RESOURCES, *OWN_RESOURCES) if each is not WORKLOADS]
+
+
+@dataclass(frozen=True)
+class HubSettings:
+    webhook: WebhookSettings
+    kubeconfig: str | None = None
+    kube_context: str | None = None
+    default_queue: str = ""
+
+
+class Hub:
+    def __init__(self, settings: HubSettings, store: Store) -> None:
+        self._api = KubeApi(settings.kubeconfig, settings.kube_context)
+        self._settings = settings
+        self._store = store
+        self._view = store.view
+        self._view.follows_hub = True
+        self._rival = Rival(self._api)
+        self._sign = ""
+        self._switched = asyncio.Event()
+        self._gatehouse = Gatehouse(self._api, settings.webhook, self)
+        self._conversions = Conversions(self._api, self._gatehouse)
+        self._troubles: dict[str, str] = {}
+        self._followers: tuple[HubObjects, HubJobs] | None = None
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._view.catalog
+
+    @property
+    def environment(self) -> Environment:
+        return self._view.environment
+
+    def sends_away(self, namespace: str, queue: str) -> bool:
+        """Until an agent has connected, the hub may yet turn out to be a worker."""
+        workers, local = self._view.clusters.workers, self.catalog.local_queue(namespace, queue)
+        here = {name for name, worker in workers.items() if worker.record.on_hub}
+        if local is not None and (config := self.catalog.queue_config(local.cluster_queue)):
+            here &= set(config.body.spec.clusters)
+        return bool(workers) and not here
+
+    def holds_quota(self, name: str) -> bool:
+        workload = self._view.workloads.named(name)
+        return workload is not None and self._view.standing(workload).admission is not None
+
+    def is_taken(self, name: str) -> bool:
+        workload = self._view.workloads.named(name)
+        return workload is not None and workload.home is None
+
+    async def run(self) -> None:
+        holder = f"{socket.gethostname()}:{self._settings.webhook.port}"
+        election = Election(self._store.bus, self._store.writer, "hub", holder)
+        async with self._api, asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._gatehouse.serve(lambda: not self._sign))
+            tasks.create_task(self._rival.webhooks.run(optional=False))
+            tasks.create_task(self._rival.leases.run(optional=False, fields=f"metadata.name={KUEUE_LEASE}"))
+            await self._rival.webhooks.synced.wait()
+            await self._rival.leases.synced.wait()
+            self._look()
+            tasks.create_task(self._keep_looking())
+            await self._gatehouse.listening.wait()
+            while True:
+                await election.lead(self._lead)
+
+    def _look(self) -> None:
+        if (sign := self._rival.sign()) and sign != self._sign:
+            log.warning(
+                "the hub integration is off while Kueue runs there: %s. HTTP submission still works", sign
+            )
+        if bool(sign) != bool(self._sign):
+            self._switched.set()
+        self._sign, self._view.follows_hub = sign, not sign
+
+    async def _keep_looking(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            self._look()
+
+    async def _lead(self) -> None:
+        try:
+            while True:
+                self._switched.clear()
+                async with asyncio.TaskGroup() as tasks:
+                    working = tasks.create_task(self._stand_aside() if self._sign else self._follow())
+                    await self._switched.wait()
+                    working.cancel()
+                self._followers, self._troubles = None, {}
+        finally:
+            self._followers, self._troubles = None, {}
+
+    async def _follow(self) -> None:
+        async def register() -> None:
+            await self._conversions.point(at_us=True)
+            await self._gatehouse.register(_VALIDATED)
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(keep_doing("register the webhook", register, _REGISTER_SECONDS, self._troubles))
+            objects = HubObjects(self._api, self._store, self._gatehouse, self._settings.default_queue)
+            await objects.open(tasks)  # First, so that no job is measured without its LimitRange.
+            self._followers = objects, (jobs := HubJobs(self._api, self._store, tasks))
+            log.info("following the hub")
+            await jobs.run()
+
+    async def _stand_aside(self) -> None:
+        """Kueue will queue the hub's jobs itself, so those that have not finished are taken back."""
+
+        async def withdraw() -> None:
+            await self._gatehouse.register(withdraw=True)
+            await self._conversions.point(at_us=False)
+            for workload in list(self._view.workloads.live.values()):
+                placed = self._view.standing(workload).placed
+                if workload.home is not None and not (placed and placed.result):
+                    seq = self._view.workloads.seq(workload.key)
+                    await self._store.write_workload(replace(workload, deleted=True), seq)
+            for item in (await self._api.list(path_of(WORKLOADS), UID_LABEL))[0]:
+                metadata = item["metadata"]
+                await self._api.delete(path_of(WORKLOADS, metadata["namespace"], metadata["name"]))
+
+        await keep_doing("give the hub back to Kueue", withdraw, 30 * _REGISTER_SECONDS, self._troubles)
+
+    async def check(self) -> list[Finding]:
+        troubles = self._gatehouse.troubles | self._troubles
+        if self._followers is not None:
+            objects, jobs = self._followers
+            for purpose, reasons in (
+                ("use", objects.problems),
+                ("store", objects.queue.troubles),
+                ("queue", jobs.refused | jobs.queue.troubles),
+                ("write back to", jobs.mirror.queue.troubles),
+            ):
+                troubles |= {f"{purpose} {name}": why for name, why in reasons.items()}
+        return await check_hub(
+            self._api, self._gatehouse, self._view, self._sign, troubles, self._settings.default_queue
+        )

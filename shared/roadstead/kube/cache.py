@@ -1,0 +1,94 @@
+"""The objects of one resource, kept current by a watch and by the answers to our own writes."""
+
+import asyncio
+from collections.abc import Callable
+
+from roadstead.api.documents import Manifest
+from roadstead.api.resources import Resource
+from roadstead.gate.registration import FIELD_MANAGER
+from roadstead.kube.api import KubeApi, path_of
+from roadstead.kube.watch import follow
+
+# Added to a cached object's metadata if somebody else has written its status.
+TENDED = "tendedByOthers"
+
+OnChange = Callable[[Manifest | None, Manifest | None], None]
+"""The object before and after."""
+
+
+def title_of(item: Manifest) -> str:
+    return "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))
+
+
+class Cache:
+    def __init__(self, api: KubeApi, resource: Resource, on_change: OnChange, selector: str = "") -> None:
+        self.resource = resource
+        self.items: dict[str, Manifest] = {}
+        self.served = False
+        self.synced = asyncio.Event()
+        self._api = api
+        self._on_change = on_change
+        self._selector = selector
+
+    async def run(self, *, optional: bool = True, fields: str = "") -> None:
+        await follow(
+            self._api, [path_of(self.resource)], self, self._selector, optional=optional, fields=fields
+        )
+
+    async def listed(self, items: list[Manifest] | None) -> None:
+        self.served = items is not None
+        for title in self.items.keys() - set(map(title_of, items or ())):
+            self._on_change(self.items.pop(title), None)
+        for item in sorted(
+            items or (), key=lambda each: (each["metadata"]["creationTimestamp"], _version(each))
+        ):
+            self._store(item)
+        self.synced.set()
+
+    def changed(self, item: Manifest, deleted: bool) -> None:
+        known = self.items.get(title_of(item))
+        if known is not None and _version(known) > _version(item) > 0:
+            return  # We have the answer to a later write.
+        if not deleted:
+            self._store(item)
+        elif known is not None:
+            self._on_change(self.items.pop(title_of(item)), None)
+
+    def _store(self, item: Manifest) -> None:
+        metadata = dict(item["metadata"])
+        writers = (each for each in metadata.pop("managedFields", ()) if each.get("subresource") == "status")
+        if any(each.get("manager") != FIELD_MANAGER for each in writers):
+            metadata[TENDED] = True
+        new = item | {
+            "apiVersion": self.resource.api_version,
+            "kind": self.resource.kind,
+            "metadata": metadata,
+        }
+        old, self.items[title_of(new)] = self.items.get(title_of(new)), new
+        if old is None or old["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
+            self._on_change(old, new)
+
+    def path(self, title: str) -> str:
+        namespace, _, name = title.rpartition("/")
+        return path_of(self.resource, namespace, name)
+
+    async def is_gone(self, title: str) -> bool:
+        """From the API server itself. Ask before anything is ended for an object's absence."""
+        return not await self._api.exists(self.path(title))
+
+    async def create(self, manifest: Manifest) -> Manifest:
+        collection = path_of(self.resource, manifest["metadata"].get("namespace", ""))
+        return self._note(await self._api.request("POST", collection, manifest))
+
+    async def replace(self, item: Manifest, parts: Manifest, subresource: str = "") -> Manifest:
+        """Raises a `KubeError` of 409 if the object has changed since it was read."""
+        return self._note(await self._api.replace(self.path(title_of(item)) + subresource, item, parts))
+
+    def _note(self, item: Manifest) -> Manifest:
+        self.changed(item, deleted=False)
+        return self.items[title_of(item)]
+
+
+def _version(item: Manifest) -> int:
+    version = item["metadata"]["resourceVersion"]
+    return int(version) if version.isdecimal() else 0
