@@ -6,6 +6,7 @@ applied only if the object, with that step, would still convert to what it is no
 
 import copy
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from roadstead.api.annotations import CONVERSION
@@ -19,6 +20,7 @@ _SOURCES = {
 _PAST_TIME = ("accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds")
 # An object's annotations may take 256 KiB. Only another encoding of the same topology can be this large.
 _LONGEST_PATCH = 64 * 2**10
+_MOST_STEPS = 100
 
 Edit = Callable[[Manifest, Manifest], None]
 """Changes a spec and a status in place."""
@@ -33,14 +35,27 @@ def convert_object(item: Manifest, api_version: str) -> Manifest:
     body = {part: item[part] for part in ("spec", "status") if isinstance(item.get(part), dict)}
     converted = _edited(body, forth)
     plain = _edited(converted, back)
-    for step in read_patch(annotations.pop(CONVERSION, "[]")):
-        if _edited(candidate := patched(converted, step), back) == plain:
-            converted = candidate
+    steps = read_patch(annotations.pop(CONVERSION, "[]"))
+    converted = _restored(converted, steps, lambda candidate: _edited(candidate, back) == plain)
     if plain != body and len(loss := patch_between(plain, body)) < _LONGEST_PATCH:
         annotations[CONVERSION] = loss
     metadata = {key: value for key, value in item["metadata"].items() if key != "annotations"}
     metadata |= {"annotations": annotations} if annotations else {}
     return item | {"apiVersion": api_version, "metadata": metadata} | converted
+
+
+def _restored(body: Manifest, steps: list[Manifest], agrees: Callable[[Manifest], bool]) -> Manifest:
+    if agrees(whole := reduce(patched, steps, body)):
+        return whole
+    for _ in range(2):  # A field may have to come back before its stand-in can go.
+        refused = []
+        for step in steps[:_MOST_STEPS]:
+            if agrees(candidate := patched(body, step)):
+                body = candidate
+            else:
+                refused.append(step)
+        steps = refused
+    return body
 
 
 def _edited(body: Manifest, edit: Edit) -> Manifest:

@@ -1,0 +1,104 @@
+"""`--admission kueue`. The tests play Kueue: they write what it writes, and compare what it compares."""
+
+import pytest
+
+from tests.support import kinds
+from tests.support.hubs import Tenant
+from tests.support.manifests import condition, flavor, job, local_queue, priority_class, queues
+from tests.support.processes import until
+from tests.support.two_clusters import add_kubernetes_agent
+
+pytestmark = pytest.mark.hub
+
+
+async def start(fleet, cluster, name):
+    team = await Tenant(cluster, name).set_up()
+    add_kubernetes_agent(fleet, name, cluster, "--admission", "kueue")
+    await fleet.ready(*queues(cpu=100), local_queue(namespace=name), priority_class("high", 10))
+    await fleet.apply(flavor(nodeLabels={"pool": "own"}))
+    return team
+
+
+async def petition(team, attempt=1):
+    async def found():
+        wanted = (each for each in await team.workloads() if each["metadata"]["name"].endswith(f"-{attempt}"))
+        return next(wanted, None)
+
+    return await until(found)
+
+
+async def say(team, workload, **conditions):
+    told = [
+        {"type": kind, "status": str(holds), "reason": reason, "message": f"as Kueue says: {reason}"}
+        for kind, (holds, reason) in conditions.items()
+    ]
+    done = await team.patch(
+        f"workload/{workload['metadata']['name']}", {"status": {"conditions": told}}, "--subresource=status"
+    )
+    assert not done.returncode, done.stderr
+
+
+async def admit(team, workload, name):
+    await say(team, workload, QuotaReserved=(True, "QuotaReserved"), Admitted=(True, "Admitted"))
+    created = await until(lambda: team.job(name))
+    (pod_set,) = workload["spec"]["podSets"]
+    assert (
+        created["metadata"]["labels"]["kueue.x-k8s.io/prebuilt-workload-name"] == workload["metadata"]["name"]
+    )
+    assert (pod_set["count"], pod_set["template"]["spec"]) == (
+        created["spec"]["parallelism"],
+        created["spec"]["template"]["spec"],
+    )
+    await team.kubectl(
+        "wait", r"--for=jsonpath={.metadata.annotations.roadstead\.dev/phase}=started", f"job/{name}"
+    )
+    assert (await team.job(name))["spec"]["suspend"]
+    await team.patch(f"job/{name}", {"spec": {"suspend": False}})
+
+
+async def no_workloads(team):
+    return not await team.workloads()
+
+
+async def test_a_job_is_claimed_once_kueue_admits_it_and_goes_back_when_kueue_evicts_it(fleet, cluster):
+    team = await start(fleet, cluster, "wins")
+    await fleet.apply(job("j", parallelism=2, namespace=team.name), kinds.spark("app", namespace=team.name))
+    workload = await petition(team)
+    assert workload["spec"]["podSets"][0]["template"]["spec"]["nodeSelector"] == {"pool": "own"}
+    await say(team, workload, QuotaReserved=(False, "Pending"))
+    await fleet.until_described("job/j -n wins", "as Kueue says: Pending")
+    await fleet.until_described("sparkapp/app -n wins", "does not serve the kind SparkApplication")
+    await fleet.cli("prioritize", "job/j", "-n", "wins", "--class", "high")
+    await team.kubectl(
+        "wait", "--for=jsonpath={.spec.priority}=10", f"workload/{workload['metadata']['name']}"
+    )
+    assert not await team.job("j") and "clusterName" not in (await fleet.workload("j", "wins"))["status"]
+
+    await admit(team, workload, "j")
+    await cluster.pods("j", 2, team.name)
+    await fleet.restart("wins")
+    await say(team, workload, Admitted=(True, "Admitted"), Evicted=(True, "Preempted"))
+    await admit(team, await petition(team, attempt=2), "j")
+    assert "as Kueue says: Preempted" in (await fleet.why("j", "wins"))["attempts"][0]["message"]
+
+    await cluster.end_pods("j", 2, namespace=team.name)
+    assert condition(await fleet.wait("j", namespace="wins"), "Finished")["reason"] == "Succeeded"
+    await until(lambda: no_workloads(team))
+
+
+async def test_the_workload_of_a_job_that_another_cluster_wins_is_deleted(fleet, cluster):
+    team = await start(fleet, cluster, "loses")
+    await fleet.apply(job("j", namespace=team.name))
+    await petition(team)
+    fleet.add_agent("other", executor="simulated")
+    assert (await fleet.wait("j", namespace="loses"))["status"]["clusterName"] == "other"
+    await until(lambda: no_workloads(team))
+    assert not await team.job("j")
+
+
+async def test_a_job_that_the_api_server_finds_invalid_fails_without_asking_kueue(fleet, cluster):
+    team = await start(fleet, cluster, "invalid")
+    await fleet.apply(
+        job("j", namespace=team.name, container={"volumeMounts": [{"name": "no", "mountPath": "/x"}]})
+    )
+    assert "volumeMounts" in condition(await fleet.wait("j", namespace="invalid"), "Finished")["message"]

@@ -1,0 +1,114 @@
+"""A hub that is its own worker."""
+
+import asyncio
+
+import pytest
+
+from tests.support import kinds
+from tests.support.hubs import Tenant, findings, hub_flags, running_fleet, until_webhook
+from tests.support.manifests import flavor, holds, job, multikueue, priority_class
+from tests.support.operators import Operator
+from tests.support.processes import until
+from tests.support.two_clusters import add_kubernetes_agent
+
+pytestmark = pytest.mark.hub
+
+
+@pytest.fixture(scope="module")
+def manager(tmp_path_factory, cluster):
+    flags = hub_flags(
+        cluster, "--manage-bare-pods", "--default-cluster-queue=bare", "--managed-namespaces=team=x"
+    )
+    with running_fleet(tmp_path_factory.mktemp("manager"), *flags) as fleet:
+        add_kubernetes_agent(fleet, "here", cluster, "--on-hub")
+        asyncio.run(until_webhook(fleet))
+        yield fleet
+
+
+async def test_a_job_runs_in_place_and_is_given_back_as_it_was_when_it_is_preempted(cluster, manager):
+    await cluster.apply(
+        flavor("spot", nodeLabels={"pool": "spot"}), priority_class("high", 10), *multikueue("here")
+    )
+    team = await Tenant(cluster, "in-place").set_up(
+        groups=[{"spot": {"cpu": 2}}],
+        preemption={"withinClusterQueue": "LowerPriority"},
+        checks=["multikueue"],
+    )
+    await team.apply(
+        job("mine", parallelism=3, completions=3, annotations={"kueue.x-k8s.io/job-min-parallelism": "2"})
+    )
+    uid = (await team.job("mine"))["metadata"]["uid"]
+    assert [pod["spec"]["nodeSelector"] for pod in await cluster.pods("mine", 2, team.name)] == [
+        {"pool": "spot"}
+    ] * 2
+    assert "cannot be changed" in (await team.patch("job/mine", {"spec": {"parallelism": 3}})).stderr
+    await manager.restart("here")
+
+    await team.apply(job("urgent", cpu=2, priority="high"))
+    await cluster.pods("urgent", 1, team.name)
+    await until(lambda: _is_unmarked(team, "mine"))
+    spec = (await team.job("mine"))["spec"]
+    assert (spec["suspend"], spec["parallelism"]) == (True, 3) and "nodeSelector" not in spec["template"][
+        "spec"
+    ]
+    await cluster.end_pods("urgent", 1, namespace=team.name)
+
+    await cluster.end_pods("mine", 2, namespace=team.name)
+    await cluster.end_pods("mine", 3, namespace=team.name)
+    await team.kubectl("wait", "--for=condition=complete", "job/mine")
+    await team.workload("mine", lambda status: holds({"status": status}, "Finished"))
+    assert (await team.job("mine"))["metadata"]["uid"] == uid
+    assert [each["reason"] for each in (await manager.why("mine", team.name))["attempts"]] == [
+        "Preempted",
+        "",
+    ]
+
+
+async def _is_unmarked(team, name):
+    return "roadstead.dev/cluster" not in (await team.job(name))["metadata"]["labels"]
+
+
+async def test_spark_runs_in_place_and_a_second_copy_says_why_it_waits(cluster, manager):
+    team = await Tenant(cluster, "spark").set_up()
+    operator = Operator(cluster, "SparkApplication", team.name)
+    await team.apply(kinds.spark("first"), kinds.spark("second"))
+    await operator.awaits("first", suspended=False)
+    await operator.run("first")
+    waiting = (await team.workload("second"))["metadata"]["name"]
+    await team.until_said("has 0 free of its 3", "describe", "workload", waiting)
+    assert (await operator.get("second"))["spec"]["suspend"]
+
+    await operator.succeed("first")
+    await operator.awaits("second", suspended=False)
+    assert (await operator.get("first"))["status"]["applicationState"]["state"] == "COMPLETED"
+
+
+async def test_bare_pods_can_be_managed_and_a_default_queue_supplied(cluster, manager):
+    team = await Tenant(cluster, "bare").set_up(labels={"team": "x"}, groups=[{"default-flavor": {"cpu": 2}}])
+    await team.until_said("default bare", "get", "localqueues")
+    lone = kinds.pod("lone")
+    lone["metadata"]["labels"] = {}
+    await team.apply(lone, *kinds.pod_group("pair"))
+    await team.until_said("has 1 free of its 2", "describe", "workloads")
+    assert (
+        "starts when it is admitted"
+        in (await team.patch("pod/pair-0", {"spec": {"schedulingGates": None}})).stderr
+    )
+
+    async def released(selector, count):
+        pods = await cluster.pods(selector, count, team.name)
+        return not any("schedulingGates" in pod["spec"] for pod in pods)
+
+    for selector, count in ((f"{kinds.QUEUE}=default", 1), (f"{kinds.QUEUE}=main", 2)):
+        await until(lambda: released(selector, count))  # noqa: B023
+        await cluster.end_pods(selector, count, namespace=team.name)
+    await team.kubectl("wait", "--for=condition=Finished", "workloads", "--all")
+
+
+async def test_a_job_that_came_over_http_is_created_here_and_queued_once(cluster, manager):
+    team = await Tenant(cluster, "http").set_up()
+    await manager.apply(job("posted", namespace=team.name))
+    await cluster.end_pods("posted", 1, namespace=team.name)
+    await manager.wait("posted", namespace=team.name)
+    assert not await team.workloads()
+    assert not [each for each in await findings(manager) if each["verdict"] == "problem"]
