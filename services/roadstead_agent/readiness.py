@@ -28,5 +28,6 @@ def operator_sign(kind: str, operator: str, since: float, now: float) -> tuple[s
         return AWAITING_OPERATOR, f"The {kind} has been created, and waits for {operator}."
     return NO_OPERATOR, (
         f"No operator has touched the {kind} for a minute. "
-        f"Check that the cluster runs {operator}, and that this watches the job's namespace."
+        f"Check that the cluster runs {operator}, and that this watches the job's namespace. "
+        "If so, look at the job's events there: some operators ignore a job that they find invalid."
     )

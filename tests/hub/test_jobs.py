@@ -225,7 +225,7 @@ async def test_report_7_a_waiting_job_follows_its_edits_and_an_admitted_one_take
     team = await tenant()
     await team.apply(
         priority_class("high", 10),
-        job("runs", cpu=2, annotations=pinned("east")),
+        job("runs", cpu=2, parallelism=1, annotations=pinned("east")),
         job("waits", parallelism=2),
     )
     await team.cluster_of("runs")

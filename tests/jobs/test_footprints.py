@@ -257,7 +257,7 @@ def test_ray_workers_are_clamped_and_what_the_operator_adds_is_charged():
 
 
 def test_kubeflows_roles():
-    roles = {"worker": {"template": template()}, "MASTER": {"template": template()}}
+    roles = {"worker": {"template": template("pytorch")}, "MASTER": {"template": template("pytorch")}}
     assert counts(kinds.pytorch("a", spec={"pytorchReplicaSpecs": roles})) == {"master": 1, "worker": 1}
     assert counts(kinds.pytorch("a", spec={"elasticPolicy": {"maxReplicas": 6}}))["worker"] == 2
     assert (
@@ -270,6 +270,15 @@ def test_kubeflows_roles():
     assert "'Chief' is not allowed" in refusal(
         kinds.pytorch("a", spec={"pytorchReplicaSpecs": {"Chief": {}}})
     )
+
+
+def test_what_kubeflows_operators_would_never_run_is_refused():
+    assert "named pytorch" in refusal(kinds.pytorch("a", pods=template()))
+    always = edited(kinds.mpi("a"), "spec.mpiReplicaSpecs.Worker.restartPolicy", "Always")
+    assert "Worker.restartPolicy: must be" in refusal(always)
+    for name in ("1st", "a.b", "a" * 55):
+        assert "metadata.name: the hostname" in refusal(kinds.mpi(name))
+    assert counts(kinds.mpi("a" * 54))
 
 
 def test_a_pod_group_has_one_set_for_each_shape():

@@ -169,6 +169,39 @@ async def test_report_20_spark_is_charged_what_it_requests_and_a_second_copy_wai
     assert not holds(await fleet.workload("outsider", "outsiders"), "QuotaReserved")
 
 
+async def test_an_mpi_job_that_fails_before_its_launcher_has_ended_is_suspended(fleet, worker):
+    operator = Operator(worker, "MPIJob")
+    await start(fleet, worker, "evicted", "MPIJob")
+    await fleet.apply(kinds.mpi("evicted"))
+    await operator.run("evicted")
+    await operator.write_status("evicted", {"conditions": [{"type": "Failed", "status": "True"}]})
+
+    assert condition(await fleet.wait("evicted"), "Finished")["reason"] == "Failed"
+    assert (await operator.get("evicted"))["spec"]["runPolicy"]["suspend"]
+
+
+async def test_the_submitter_that_outlives_a_ray_job_is_stopped(fleet, worker):
+    operator = Operator(worker, "RayJob")
+    await start(fleet, worker, "late", "RayJob")
+    await fleet.apply(kinds.ray("late"))
+    item = await operator.awaits("late", suspended=False)
+    owner = {key: item[key] for key in ("apiVersion", "kind")} | {
+        "name": "late",
+        "uid": item["metadata"]["uid"],
+    }
+    submitter = {
+        "metadata": {"name": "late", "ownerReferences": [owner]},
+        "spec": {"template": item["spec"]["submitterPodTemplate"]},
+    }
+    submitter["spec"]["template"]["spec"]["containers"][0]["image"] = "example.invalid/app"
+    await worker.create("/apis/batch/v1/namespaces/default/jobs", submitter)
+    await worker.pods("late", 1)
+    await operator.write_status("late", {"jobDeploymentStatus": "Failed", "reason": "DeadlineExceeded"})
+
+    assert condition(await fleet.wait("late", timeout=20), "Finished")["reason"] == "Failed"
+    assert (await worker.job("late"))["spec"]["suspend"]
+
+
 async def test_a_job_whose_operator_does_not_suspend_it_is_deleted(fleet, worker):
     operator = Operator(worker, "JobSet")
     await start(fleet, worker, "deaf", "JobSet")

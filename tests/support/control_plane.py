@@ -13,7 +13,7 @@ import yaml
 from roadstead.api.resources import BY_KIND, PODS
 from roadstead.kube.api import path_of
 from roadstead_cli.local_fleet import free_port
-from tests.support.manifests import ROOT, as_yaml
+from tests.support.manifests import ROOT, as_yaml, holds
 from tests.support.processes import Process, run, until
 from tests.support.tools import kubernetes_bin
 
@@ -76,7 +76,15 @@ class ControlPlane:
 
     async def install(self, *definitions):
         await self.apply(*definitions)
-        await self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+        async def established():
+            path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+            return all(
+                each["status"]["conditions"] and holds(each, "Established")
+                for each in (await self.get(path))["items"]
+            )
+
+        await until(established)
 
     def start_scheduler(self):
         flags = (f"--kubeconfig={self.kubeconfig('admin')}", "--leader-elect=false", "--secure-port=0")

@@ -120,7 +120,7 @@ class Operator:
     async def awaits(self, name, *, suspended, attempt=None):
         async def is_so():
             item = await self.get(name)
-            if item and attempt in (None, int(item["metadata"]["labels"]["roadstead.dev/attempt"])):
+            if item and attempt in (None, int(item["metadata"]["labels"].get("roadstead.dev/attempt", 0))):
                 spec = item["spec"].get("runPolicy", item["spec"])
                 return item if spec["suspend"] is suspended else None
             return None

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 from roadstead.api import annotations as marks
 from roadstead.api.documents import Manifest
+from roadstead.api.resources import BY_KIND
 from roadstead.api.yaml_reader import field_path
 from roadstead.errors import RoadsteadError
 from roadstead.jobs.kind import JobKind, Progress, progress_or_none, true_conditions
 from roadstead.jobs.marks import is_in_place, key_of
 from roadstead.jobs.paths import dig, put, without
+from roadstead.kube.api import path_of
 from roadstead.protocol.machine import encoded_size
 from roadstead_agent.executor import CannotRunError, Observation, Observer, interruption
 from roadstead_agent.executors.kube_calls import POLL_SECONDS, Calls, path_of_item
@@ -67,6 +69,8 @@ class SuspendedObjects:
                 self._observer.observed(key, self._deleted)
 
     def changed(self, item: Manifest, deleted: bool) -> None:
+        if item["metadata"].get("ownerReferences") and not is_in_place(item):
+            return  # The child of one of ours. A Job with no labels takes those of its pods.
         key, observation = key_of(item), self._observe(item)
         if key in self._known and self._known[key].uid != item["metadata"]["uid"]:
             return  # A copy that somebody made, labels and all.
@@ -178,8 +182,11 @@ class SuspendedObjects:
             ending = self._endings.get(key)
             if ending is not None and not self.kind.operator:
                 return ending
-            if item is not None and ending is None and not await self._suspend(item):
+            going_on = item is not None and (ending is None or self._progress(item).active)
+            if item is not None and going_on and not await self._suspend(item):
                 continue
+            if item is not None and ending is not None:
+                going_on |= await self._suspend_abandoned(item)
             pods = list(filter(may_be_running, await self._calls.pods(key, namespace)))
             if item is None or (ending is not None and not self.kind.lingers):
                 await self._calls.delete_running(pods)
@@ -187,7 +194,7 @@ class SuspendedObjects:
             if item is not None and ending is None and time.monotonic() > give_up_at:
                 active = await self._force(item, pods, active)
             # Twice in a row, since its controller may have been making pods as we suspended it.
-            if (quiet or ending) and not (pods or active):
+            if (quiet or (ending and not going_on)) and not (pods or active):
                 return ending or Observation("stopped")
             quiet = not (pods or active)
             await asyncio.sleep(POLL_SECONDS)
@@ -206,6 +213,22 @@ class SuspendedObjects:
                 raise RoadsteadError(str(error)) from None
             await self._calls.api.delete(path, resourceVersion=version)
         return False
+
+    async def _suspend_abandoned(self, item: Manifest) -> bool:
+        """True if a Job was left running. Deleting its pods would only have them replaced."""
+        found = False
+        for name in self.kind.abandoned_jobs(item):
+            path = path_of(BY_KIND["Job"], item["metadata"]["namespace"], name)
+            child = await self._calls.api.get(path)
+            if child is None or true_conditions(child).keys() & {"Complete", "Failed"}:
+                continue
+            owners = [each["uid"] for each in child["metadata"].get("ownerReferences", ())]
+            if item["metadata"]["uid"] in owners:
+                found = True
+                if not child["spec"].get("suspend"):
+                    patch = {"metadata": {"uid": child["metadata"]["uid"]}, "spec": {"suspend": True}}
+                    await self._calls.patch(path, patch)
+        return found
 
     async def _force(self, item: Manifest, pods: list[Manifest], active: bool) -> bool:
         """Pods that are terminating are only slow. Anything else shows that suspending did not work.

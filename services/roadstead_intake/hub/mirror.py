@@ -13,7 +13,7 @@ from roadstead.jobs.marks import UID_LABEL, is_in_place, labels_of
 from roadstead.jobs.pod import Pod
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi
-from roadstead.kube.cache import TENDED, Cache, title_of
+from roadstead.kube.cache import Cache, title_of
 from roadstead.kube.direct_jobs import DirectJobs
 from roadstead.kube.work import WorkQueue
 from roadstead.protocol import streams
@@ -139,7 +139,7 @@ class Mirror:
             return
         if not isinstance(kind, Pod):
             item = await self._jobs.suspend(kind, item, status.should_be_suspended(kind, item, standing))
-        due = status.job_status(kind, item, standing, tended=TENDED in item["metadata"])
+        due = status.job_status(kind, item, standing, tended=title_of(item) in self._jobs.cache(kind).tended)
         if due is not None and _stripped(due) != _stripped(item.get("status") or {}):
             await self._jobs.cache(kind).replace(item, {"status": due}, "/status")
 

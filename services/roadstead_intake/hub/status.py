@@ -53,6 +53,8 @@ def job_status(kind: JobKind, item: Manifest, standing: Standing, *, tended: boo
             return dict(item.get("status", {})) | said
         return theirs if is_finished(kind, item | {"status": theirs}) else theirs | said
     if standing.placed is None:
+        if not (item.get("status") or is_delegated(kind, item)):
+            return None  # An operator of the hub is left to show itself.
         return kind.status_saying("waiting", "Queued", timestamp(_waiting_since(standing)))
     # A result counts only once the attempt is closed.
     return theirs if theirs and not is_finished(kind, item | {"status": theirs}) else None

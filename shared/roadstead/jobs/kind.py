@@ -25,6 +25,7 @@ class Progress(msgspec.Struct, frozen=True):
     result: Literal["succeeded", "failed"] | None = None
     message: str = ""
     active: bool = False
+    """Beside a result: its operator goes on replacing pods until it is suspended."""
     ready: bool = False
     needed: dict[str, int] = {}
     """Pod sets that will never again need all their pods, with how many they do need."""
@@ -107,6 +108,10 @@ class JobKind:
         for role in self.roles(job, runtimes):
             job = put(job, role.path, patch_template(dig(job, role.path), patches[role.name]))
         return job
+
+    def abandoned_jobs(self, job: Manifest) -> list[str]:
+        """The batch Jobs of its own that its operator may leave running once it has a result."""
+        return []
 
     def suspended(self, job: Manifest, suspend: bool) -> Manifest:
         """Of an empty job this makes a merge patch."""

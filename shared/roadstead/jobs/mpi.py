@@ -1,11 +1,15 @@
 """kubeflow.org MPIJob."""
 
+import re
+
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import BY_KIND
-from roadstead.errors import InvalidError
-from roadstead.jobs.kind import Role, Runtimes
+from roadstead.errors import InvalidError, quoted
+from roadstead.jobs.kind import Progress, Role, Runtimes
 from roadstead.jobs.kubeflow import KubeflowJob
 from roadstead.jobs.paths import dig
+
+_HOSTNAME = re.compile(r"[a-z][-a-z0-9]{0,62}")
 
 
 class MpiJob(KubeflowJob):
@@ -25,4 +29,20 @@ class MpiJob(KubeflowJob):
             raise InvalidError(
                 f"{field}.Worker.replicas", "is required, and at least 1: the operator takes none as 0"
             )
+        # The operator has no webhook, and never touches a job that it finds invalid.
+        for name in roles:
+            policy = dig(job, ("spec", self.replica_specs, name, "restartPolicy"))
+            if policy and policy not in ("Never", "OnFailure"):
+                raise InvalidError(f"{field}.{name}.restartPolicy", "must be Never or OnFailure")
+        last = roles["Worker"].count - 1 if "Worker" in roles else 0
+        if (name := job["metadata"].get("name")) and not _HOSTNAME.fullmatch(host := f"{name}-worker-{last}"):
+            problem = "must start with a letter, have no dots, and be at most 63 characters"
+            raise InvalidError("metadata.name", f"the hostname {quoted(host)} {problem}")
         return list(roles.values())
+
+    def progress(self, job: Manifest) -> Progress:
+        """An evicted worker fails the job, but the operator goes on until the launcher has ended too."""
+        progress = super().progress(job)
+        if progress.result == "failed" and not dig(job, ("status", "completionTime")):
+            return Progress("failed", progress.message, active=True)
+        return progress

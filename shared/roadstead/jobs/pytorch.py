@@ -9,6 +9,7 @@ from roadstead.api.resources import BY_KIND
 from roadstead.errors import InvalidError
 from roadstead.jobs.kind import Role, Runtimes
 from roadstead.jobs.kubeflow import KubeflowJob
+from roadstead.jobs.paths import dig
 from roadstead.jobs.requests import read_amounts
 
 # The init container in which a worker waits for its master.
@@ -32,6 +33,12 @@ class PyTorchJob(KubeflowJob):
         master, worker = roles.get("Master"), roles.get("Worker")
         if master is not None and master.count != 1:
             raise InvalidError(f"spec.{self.replica_specs}.{master.path[2]}.replicas", "must be 1")
+        for role in roles.values():
+            containers = dig(role.template, ("spec", "containers"))
+            if isinstance(containers, list) and "pytorch" not in [
+                dig(each, ("name",)) for each in containers
+            ]:
+                raise InvalidError(f"{role.field}spec.containers", "must have one that is named pytorch")
         elastic = convert(job["spec"].get("elasticPolicy") or {}, _ElasticPolicy, "spec.elasticPolicy")
         if worker is not None and master is not None:
             worker.floor = _WAIT_FOR_MASTER

@@ -81,13 +81,18 @@ class RayJob(JobKind):
         has_submitter = (job["spec"].get("submissionMode") or "K8sJobMode") == "K8sJobMode"
         return super().place(_with_submitter(job) if has_submitter else job, patches, runtimes)
 
+    def abandoned_jobs(self, job: Manifest) -> list[str]:
+        """After a deadline, the submitter waits for ever for a cluster that has gone."""
+        return [job["metadata"]["name"]]
+
     def progress(self, job: Manifest) -> Progress:
         status = job.get("status", {})
         state, message = status.get("jobDeploymentStatus", ""), status.get("message", "")
         if state in ("Complete", "Failed", "ValidationFailed"):
             succeeded = state == "Complete" and status.get("jobStatus") == "SUCCEEDED"
             return Progress("succeeded" if succeeded else "failed", message or status.get("jobStatus", state))
-        ready = dig(status, ("rayClusterStatus", "state")) == "ready"
+        # An interactive job waits only once its cluster is ready, and then its copy of that status is stale.
+        ready = state == "Waiting" or dig(status, ("rayClusterStatus", "state")) == "ready"
         return Progress(active=state not in ("", "Suspended"), ready=ready)
 
     def status_saying(self, state: State, message: str, at: str) -> Manifest:

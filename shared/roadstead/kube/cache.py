@@ -9,9 +9,6 @@ from roadstead.gate.registration import FIELD_MANAGER
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.watch import follow
 
-# Added to a cached object's metadata if somebody else has written its status.
-TENDED = "tendedByOthers"
-
 OnChange = Callable[[Manifest | None, Manifest | None], None]
 """The object before and after."""
 
@@ -24,7 +21,8 @@ class Cache:
     def __init__(self, api: KubeApi, resource: Resource, on_change: OnChange, selector: str = "") -> None:
         self.resource = resource
         self.items: dict[str, Manifest] = {}
-        self.served = False
+        self.tended: set[str] = set()
+        """Those whose status somebody else has written."""
         self.synced = asyncio.Event()
         self._api = api
         self._on_change = on_change
@@ -36,9 +34,8 @@ class Cache:
         )
 
     async def listed(self, items: list[Manifest] | None) -> None:
-        self.served = items is not None
         for title in self.items.keys() - set(map(title_of, items or ())):
-            self._on_change(self.items.pop(title), None)
+            self._drop(title)
         for item in sorted(
             items or (), key=lambda each: (each["metadata"]["creationTimestamp"], _version(each))
         ):
@@ -52,13 +49,17 @@ class Cache:
         if not deleted:
             self._store(item)
         elif known is not None:
-            self._on_change(self.items.pop(title_of(item)), None)
+            self._drop(title_of(item))
+
+    def _drop(self, title: str) -> None:
+        self.tended.discard(title)
+        self._on_change(self.items.pop(title), None)
 
     def _store(self, item: Manifest) -> None:
         metadata = dict(item["metadata"])
         writers = (each for each in metadata.pop("managedFields", ()) if each.get("subresource") == "status")
-        if any(each.get("manager") != FIELD_MANAGER for each in writers):
-            metadata[TENDED] = True
+        is_tended = any(each.get("manager") != FIELD_MANAGER for each in writers)
+        (self.tended.add if is_tended else self.tended.discard)(title_of(item))
         new = item | {
             "apiVersion": self.resource.api_version,
             "kind": self.resource.kind,
