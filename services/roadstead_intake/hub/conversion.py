@@ -52,7 +52,7 @@ class Conversions:
         if not needed or len(spec["versions"]) < 2 or present == self._ours(present):
             return {}
         previous = {} if self._is_ours(present) else {_PREVIOUS: msgspec.json.encode(present).decode()}
-        return {"spec/conversion": self._ours(present), "metadata/annotations": previous | annotations}
+        return {"spec/conversion": self._ours(present), "metadata/annotations": annotations | previous}
 
     def _given_back(self, definition: Manifest) -> Manifest:
         """If Kueue's installation has set its own again, that stays."""

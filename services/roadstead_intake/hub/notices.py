@@ -15,7 +15,8 @@ def notices(standing: Standing, conditions: list[Manifest]) -> Iterator[Notice]:
         if past.cluster:
             yield _admitted(past.cluster, occasion)
         reason = "Evicted" if ending.outcome in ("stopped", "rejected") else ending.outcome.title()
-        message = ": ".join(filter(None, (past.cluster, ending.reason, ending.message)))
+        summary = f"{ending.reason or reason}{past.cluster and f' on {past.cluster}'}"
+        message = ": ".join(filter(None, (summary, ending.message)))
         yield Notice(reason, message, ending.outcome != "succeeded", f"{occasion}.ended")
     if last is not None and last.ending is None:
         yield _admitted(last.cluster, f"{uid}.{last.number}")

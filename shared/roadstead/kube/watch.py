@@ -50,7 +50,7 @@ async def follow(
             else:
                 await follower.listed(None)
         except KubeError as error:
-            if error.status != 410 and str(error) != told:
+            if error.status not in (410, 429) and str(error) != told:
                 told = str(error)
                 log.warning("cannot follow %s: %s", paths[0], error)
             if error.status == 403 and optional:
