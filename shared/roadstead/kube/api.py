@@ -12,6 +12,7 @@ from typing import Any
 import aiohttp
 import msgspec
 import yaml
+from aiohttp.http import HttpProcessingError
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 
@@ -115,6 +116,8 @@ class KubeApi:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise KubeError(0, f"the API server did not answer: {error or type(error).__name__}") from None
+        except HttpProcessingError:  # A watch's line may be too long. A list has no such limit.
+            raise KubeError(0, "the API server's answer cannot be read") from None
 
     async def request(
         self, method: str, path: str, body: Body = None, query: Query | None = None, accept: str = _JSON

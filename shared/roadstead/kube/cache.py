@@ -27,6 +27,8 @@ class Cache:
         self._api = api
         self._on_change = on_change
         self._selector = selector
+        self._watched = 0
+        """The version of the watch's latest event."""
 
     async def run(self, *, optional: bool = True, fields: str = "") -> None:
         await follow(
@@ -43,6 +45,10 @@ class Cache:
         self.synced.set()
 
     def changed(self, item: Manifest, deleted: bool) -> None:
+        self._watched = _version(item)
+        self._take(item, deleted)
+
+    def _take(self, item: Manifest, deleted: bool) -> None:
         known = self.items.get(title_of(item))
         if known is not None and _version(known) > _version(item) > 0:
             return  # We have the answer to a later write.
@@ -86,8 +92,10 @@ class Cache:
         return self._note(await self._api.replace(self.path(title_of(item)) + subresource, item, parts))
 
     def _note(self, item: Manifest) -> Manifest:
-        self.changed(item, deleted=False)
-        return self.items[title_of(item)]
+        """An answer that the watch has overtaken is old news: the object may even have gone since."""
+        if _version(item) > self._watched:
+            self._take(item, deleted=False)
+        return item
 
 
 def _version(item: Manifest) -> int:
