@@ -1,6 +1,7 @@
 """Jobs that were submitted straight to this worker. They share its quota, and need no manager."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -10,13 +11,15 @@ from roadstead.admission.engine import Engine
 from roadstead.admission.explain import Explainer
 from roadstead.admission.job import Admission, State
 from roadstead.api import meta
+from roadstead.api.annotations import PHASE
 from roadstead.api.documents import Manifest
 from roadstead.api.settings import WaitForPodsReady
 from roadstead.errors import InvalidError
 from roadstead.fleet.site import Site
 from roadstead.jobs import direct
-from roadstead.jobs.marks import ADMISSION, annotations_of, key_of
+from roadstead.jobs.marks import ADMISSION, MEMBERS_LABEL, annotations_of, key_of, labels_of
 from roadstead.jobs.paths import without
+from roadstead.jobs.pods import PodSet
 from roadstead.jobs.submission import local_queue_of
 from roadstead.protocol.machine import Agenda, Effect
 from roadstead.protocol.records import PODS_READY_TIMEOUT, RESULTS, Home, Posting, Report
@@ -139,8 +142,10 @@ class LocalJobs:
     def _read(self, name: str, local: _Local, site: Site, now: float) -> Posting | None:
         kind = site.environment.kinds.get(name.split("/")[1])
         items = direct.queueable(kind, local.items) if kind else []
-        if not items or set(direct.uids_of(items)) & set(local.finished):
+        if kind is None or not items or set(direct.uids_of(items)) & set(local.finished):
             return None
+        if direct.is_delegated(kind, items[0]):  # Or it would preempt others, again and again, in vain.
+            raise InvalidError("", direct.MANAGED_ELSEWHERE)
         posting = _posting(
             items, local.attempt, site, local.posting.created if local.posting else now, strict=True
         )
@@ -157,11 +162,13 @@ class LocalJobs:
         uid, _, attempt = key_of(items[0]).partition(".")
         try:
             admission = msgspec.json.decode(annotations_of(items[0])[ADMISSION], type=Admission)
-            local.attempt = int(attempt)
+            local.attempt, members = int(attempt), int(labels_of(items[0]).get(MEMBERS_LABEL, 1))
         except ValueError as error:
             raise InvalidError(f"metadata.annotations[{ADMISSION}]", f"is damaged: {error}") from None
-        unbound = [without(item, ("spec", "nodeName")) for item in items]
-        local.posting = replace(_posting(unbound, local.attempt, site, now, strict=False), uid=uid)
+        if len(items) < members and not any(PHASE in annotations_of(item) for item in items):
+            local.attempt += 1  # The restart came while it was being marked.
+            return False
+        local.posting = replace(_resumed(items, admission, site, now), uid=uid, attempt=local.attempt)
         self._names[local.posting.key] = name
         self._runs.resume_local(local.posting, admission)
         return True
@@ -177,6 +184,27 @@ class LocalJobs:
         if local.items and local.told != (message, occasion):
             local.told = (message, occasion)
             self._effects.append(Tell(local.items[0], reason, message, occasion))
+
+
+def _resumed(items: list[Manifest], admission: Admission, site: Site, now: float) -> Posting:
+    """It holds what it was given, even if it has lost a pod or its runtime, or can no longer be read."""
+    pod_sets = tuple(
+        PodSet(
+            each.name, each.count, {name: total // (each.count or 1) for name, total in each.usage.items()}
+        )
+        for each in admission.pod_sets
+    )
+    with suppress(InvalidError):
+        posting = _posting(
+            [without(item, ("spec", "nodeName")) for item in items], 0, site, now, strict=False
+        )
+        is_alike = [each.name for each in posting.pod_sets] == [each.name for each in pod_sets]
+        return posting if is_alike else replace(posting, pod_sets=pod_sets)
+    namespace, kind, name = direct.name_of(items[0]).split("/")
+    queue, home = labels_of(items[0])[meta.QUEUE_LABEL], Home(direct.uids_of(items), "")
+    return Posting(
+        "", 0, kind, namespace, name, queue, "", direct.created_at(items, now), pod_sets, home=home
+    )
 
 
 def _posting(items: list[Manifest], attempt: int, site: Site, now: float, *, strict: bool) -> Posting:

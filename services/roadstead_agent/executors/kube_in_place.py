@@ -30,8 +30,7 @@ async def take_over(api: KubeApi, key: str, order: Takeover, environment: Enviro
     if all(key_of(item) == key for item in items):
         return items
     if direct.is_delegated(kind, items[0]):
-        problem = "its managedBy says that it runs in another cluster. Create it again, without that"
-        raise CannotRunError("rejected", "ManagedElsewhere", problem)
+        raise CannotRunError("rejected", "ManagedElsewhere", direct.MANAGED_ELSEWHERE)
     if not all(map(kind.is_suspended, items)):
         raise RoadsteadError("it has not been suspended yet")
     try:

@@ -19,6 +19,7 @@ from roadstead.jobs.submission import Submission, is_group_member, read_job, rea
 
 # The training operators take no other name than their own and this one. It also lets Kueue take the job back.
 MANAGED_BY = MULTIKUEUE_CONTROLLER
+MANAGED_ELSEWHERE = "its managedBy says that it runs in another cluster. Create it again, without that"
 
 
 def name_of(item: Manifest) -> str:

@@ -1,0 +1,81 @@
+"""What an agent makes of the jobs that it finds on its worker."""
+
+import msgspec
+
+from roadstead.api.objects import read_object
+from roadstead.fleet.site import Site
+from roadstead.jobs.direct import MANAGED_BY, name_of
+from roadstead.jobs.environment import BUILT_IN_KINDS
+from roadstead.jobs.marks import MEMBERS_LABEL, marked
+from roadstead.jobs.paths import put
+from roadstead.protocol.records import ClusterRecord
+from roadstead_agent.executor import Observation
+from roadstead_agent.local_jobs import Tell
+from roadstead_agent.machine import AgentMachine
+from roadstead_agent.runs import Order
+from tests.support import kinds
+from tests.support.manifests import flavor, job, queues
+
+NOW = 2e9
+
+
+def created(manifest):
+    stamps = {"uid": manifest["metadata"]["name"], "creationTimestamp": "2030-01-01T00:00:00Z"}
+    manifest = msgspec.json.decode(msgspec.json.encode(manifest))
+    manifest["metadata"] |= stamps
+    return BUILT_IN_KINDS[manifest["kind"]].suspended(manifest, True)
+
+
+def started_agent(*jobs):
+    """Each of `jobs` is a list of objects. Returns its first effects too."""
+    site = Site.of(map(read_object, (flavor(), *queues(cpu=3))))
+    machine = AgentMachine("worker", ClusterRecord("fake", "0", tuple(BUILT_IN_KINDS)), site, lambda: "x")
+    for items in jobs:
+        machine.local.on_objects(name_of(items[0]), items)
+    return machine, machine.step(NOW)
+
+
+def orders(effects):
+    return [each for each in effects if isinstance(each, Order)]
+
+
+def taken_over(items, **notes):
+    (order,) = orders(started_agent(items)[1])
+    labels = order.takeover.labels | ({MEMBERS_LABEL: str(len(items))} if len(items) > 1 else {})
+    return [marked(item, item, labels, order.takeover.notes | notes) for item in items]
+
+
+def unlike_pods():
+    leader, helper = kinds.pod_group("pair")
+    helper["spec"]["containers"] = [kinds.container(cpu=2)]
+    return [created(leader), created(helper)]
+
+
+def test_a_group_that_has_lost_a_pod_meanwhile_is_resumed_and_stopped():
+    _, helper = taken_over(unlike_pods(), **{"roadstead.dev/phase": "started"})
+    machine, effects = started_agent([helper])
+    (start,) = orders(effects)
+    machine.runs.on_done(start, None)
+    machine.runs.observed(start.key, Observation(interrupted=True))
+    (stop,) = orders(machine.step(NOW))
+    machine.runs.on_done(stop, Observation("stopped"))
+    assert [each.action for each in orders(machine.step(NOW))] == ["remove"]
+
+
+def test_a_group_that_was_only_half_taken_over_is_admitted_afresh():
+    pods = [created(each) for each in kinds.pod_group("pair")]
+    (order,) = orders(started_agent([taken_over(pods)[0], pods[1]])[1])
+    assert order.action == "create" and order.takeover.job.home.uids == ("pair-0", "pair-1")
+
+
+def test_a_running_job_that_can_no_longer_be_read_still_holds_its_quota():
+    (running,) = taken_over([created(job("runs", cpu=3))])
+    running = put(running, ("metadata", "annotations", "roadstead.dev/misspelt"), "x")
+    _, effects = started_agent([running], [created(job("waits"))])
+    assert [(each.action, each.key) for each in orders(effects)] == [("start", "runs.1")]
+
+
+def test_a_job_that_is_managed_elsewhere_takes_no_room():
+    _, effects = started_agent([created(job("copied", managedBy=MANAGED_BY))])
+    assert not orders(effects)
+    assert ["managedBy" in each.message for each in effects if isinstance(each, Tell)] == [True]
