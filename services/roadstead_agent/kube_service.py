@@ -72,7 +72,7 @@ class _Worker:
             self._reconfigure(site := await self._site.next())
             self._executor.configure(site.environment)
             if self._local:
-                self._local.jobs.configure(site.environment)
+                self._local.reconfigure()
 
     async def _follow_nodes(self) -> None:
         await self._has_topology.wait()  # Following every pod of a cluster is too dear to do in vain.

@@ -61,6 +61,10 @@ class LocalIntake:
         self._tasks.create_task(self.queue.run())
         await self.queue.settled()
 
+    def reconfigure(self) -> None:
+        self.jobs.configure(self.environment)
+        self.queue.add_all(self.jobs.names)  # A namespace may have come under the queue.
+
     async def _register(self) -> None:
         await self.gatehouse.listening.wait()
         await keep_doing(
@@ -70,6 +74,8 @@ class LocalIntake:
     async def _look(self, name: str) -> None:
         items, kind = await self.jobs.current(name), self.jobs.kind(name)
         assert kind is not None
+        if not self.gatehouse.covers(kind, name.partition("/")[0]):
+            items = list(filter(is_in_place, items))
         self._deliver(name, items)
         for item in direct.queueable(kind, items):  # It was created while no webhook was registered.
             if not is_in_place(item):

@@ -27,10 +27,12 @@ async def start(fleet, cluster, name, *flags):
 async def test_they_share_its_quota_with_dispatched_jobs_through_restarts(fleet, cluster):
     team = await start(fleet, cluster, "shares")
     assert "is required" in await team.refusal(job("sly", queue=None))
+    await cluster.apply(job("spared", namespace="kube-system"))
     await fleet.apply(job("sent", cpu=2, namespace=team.name))
     await cluster.pods("sent", 1, team.name)
     await team.apply(job("local", cpu=2))
     assert "has 1 free of its 3" in await team.event("local", "Pending")
+    assert not (await cluster.job("spared", "kube-system"))["spec"]["suspend"]
     assert (
         "starts when it is admitted" in (await team.patch("job/local", {"spec": {"suspend": False}})).stderr
     )

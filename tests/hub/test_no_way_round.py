@@ -122,3 +122,11 @@ async def test_a_job_with_a_generated_name_is_queued_under_the_name_that_it_gets
     workload = await team.workload(made["metadata"]["name"])
     assert workload["metadata"]["labels"]["kueue.x-k8s.io/job-uid"] == made["metadata"]["uid"]
     await until(lambda: team.events(made["metadata"]["name"]))
+
+
+async def test_a_labelled_job_that_the_webhook_spares_is_not_queued_either(tenant, hub, manager):
+    team = await tenant()
+    await hub.apply(job("spared", namespace="kube-system"))
+    await queued(manager, team)
+    assert not (await hub.job("spared", "kube-system"))["spec"]["suspend"]
+    await hub.pods("spared", 1, "kube-system")

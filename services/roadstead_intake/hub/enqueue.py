@@ -14,6 +14,7 @@ from roadstead.jobs.pod import Pod
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi
 from roadstead.kube.direct_jobs import DirectJobs
+from roadstead.kube.gatehouse import Gatehouse
 from roadstead.kube.work import WorkQueue
 from roadstead.protocol.records import Home, Workload, is_active
 from roadstead_intake.hub import workloads
@@ -27,10 +28,12 @@ _UNDER_KUEUE = "Kueue admitted it, so it is left alone. Delete its Workload to h
 
 
 class HubJobs:
-    def __init__(self, api: KubeApi, store: Store, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, api: KubeApi, store: Store, gatehouse: Gatehouse, tasks: asyncio.TaskGroup) -> None:
         self.queue = WorkQueue("queue", self._reconcile, workers=8)
         self.refused: dict[str, str] = {}
+        self._spared: set[str] = set()
         self._api = api
+        self._gatehouse = gatehouse
         self._store = store
         self._view = store.view
         self._tasks = tasks
@@ -51,11 +54,13 @@ class HubJobs:
             await asyncio.sleep(_RETRY_SECONDS)
             self._jobs.configure(self._view.environment)
             self.queue.add_all(self.refused)  # A runtime may have come, or a name become free.
+            self.queue.add_all(self._spared)  # Or a namespace's labels.
 
     async def _reconcile(self, name: str) -> None:
         if (kind := self._jobs.kind(name)) is None:
             return
         items = await self._jobs.current(name)
+        self._spared.discard(name)
         for item in items if isinstance(kind, Pod) else ():
             if direct.is_going(item):
                 await drop_kueue_finalizers(self._jobs.cache(kind), item)
@@ -76,6 +81,8 @@ class HubJobs:
             await self._reprioritize(ours, items)
         elif ours is not None and not fresh:
             await self._settle(name, kind, await self._jobs.current(name, fresh=True), fresh=True)
+        elif ours is None and not self._gatehouse.covers(kind, name.partition("/")[0]):
+            self._spared.update([name] if direct.queueable(kind, items) else ())
         elif waiting := await self._held(kind, items):
             try:
                 if stored is not ours:

@@ -129,7 +129,7 @@ class Hub:
             tasks.create_task(keep_doing("register the webhook", register, _REGISTER_SECONDS, self._troubles))
             objects = HubObjects(self._api, self._store, self._gatehouse, self._settings.default_queue)
             await objects.open(tasks)  # First, so that no job is measured without its LimitRange.
-            self._followers = objects, (jobs := HubJobs(self._api, self._store, tasks))
+            self._followers = objects, (jobs := HubJobs(self._api, self._store, self._gatehouse, tasks))
             log.info("following the hub")
             await jobs.run()
 

@@ -14,6 +14,7 @@ from roadstead.api.resources import Resource
 from roadstead.errors import RoadsteadError
 from roadstead.gate.registration import Endpoint, Phase, Scope, WebhookSettings, webhooks
 from roadstead.gate.review import Keeper
+from roadstead.jobs.kind import JobKind
 from roadstead.jobs.paths import dig
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.direct_jobs import resource_of
@@ -51,6 +52,15 @@ class Gatehouse:
     def scope(self) -> Scope:
         return self.settings.scope.under(self._keeper.catalog.settings)
 
+    def covers(self, kind: JobKind, namespace: str) -> bool:
+        """Whether the webhook holds such a job if it has a queue label."""
+        labels = self._keeper.catalog.namespace_labels(namespace)
+        return self._is_on(kind) and self.scope.selector().matches(labels)
+
+    def _is_on(self, kind: JobKind) -> bool:
+        frameworks = self._keeper.catalog.settings.integrations.frameworks
+        return frameworks is None or kind.framework in ("", *frameworks)
+
     def endpoint(self, registered: Manifest | None = None) -> Endpoint:
         """With no bundle of our own, the one in the `registered` clientConfig is kept."""
         bundle = base64.b64encode(self._certificate.bundle).decode() or dig(registered, ("caBundle",))
@@ -84,11 +94,7 @@ class Gatehouse:
 
     async def register(self, objects: Iterable[Resource] = (), *, withdraw: bool = False) -> None:
         """The configurations are installed empty, so that this needs no right to create any."""
-        frameworks = self._keeper.catalog.settings.integrations.frameworks
-        kinds = self._keeper.environment.kinds.values()
-        jobs = dict.fromkeys(
-            resource_of(k) for k in kinds if frameworks is None or k.framework in ("", *frameworks)
-        )
+        jobs = dict.fromkeys(map(resource_of, filter(self._is_on, self._keeper.environment.kinds.values())))
         for phase, resource in CONFIGURATIONS.items():
             path = path_of(resource, "", self.settings.name)
             if (present := await self._api.get(path)) is None:
