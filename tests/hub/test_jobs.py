@@ -117,6 +117,12 @@ async def test_a_pod_group_stays_gated_on_the_hub_and_ends_there(tenant, hub, si
     (workload,) = await team.workloads()
     assert [owner["name"] for owner in workload["metadata"]["ownerReferences"]] == ["pair-0", "pair-1"]
 
+    again = kinds.pod_group("pair", annotations=pinned("east"))
+    for pod in again:
+        pod["metadata"]["name"] += "-again"
+    await team.apply(*again)
+    await until(lambda: sites["east"].get(f"/api/v1/namespaces/{team.name}/pods/pair-1-again"))
+
 
 async def test_report_4_a_job_that_is_evicted_finishes_elsewhere_with_a_status_that_is_accepted(
     tenant, sites, manager

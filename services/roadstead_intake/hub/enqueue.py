@@ -77,6 +77,10 @@ class HubJobs:
         """The cache may be behind, so a workload is ended only on what the API server says now."""
         stored, seq = self._view.workloads.named(name), self._view.workloads.seq(name)
         ours = stored if stored is not None and stored.home is not None else None
+        uids = ours.home.uids if ours and ours.home else ()
+        items = [
+            item for item in items if item["metadata"]["uid"] in uids or not direct.is_finished(kind, item)
+        ]
         if ours is not None and self._is_still(ours, kind, items):
             await self._reprioritize(ours, items)
         elif ours is not None and not fresh:
@@ -102,7 +106,10 @@ class HubJobs:
         if not set(direct.uids_of(items)) & set(workload.home.uids):
             return False
         is_admitted = standing.admission is not None or any(map(is_in_place, items))
-        if (standing.placed and standing.placed.result) or (is_admitted and isinstance(kind, Pod)):
+        if standing.placed and standing.placed.result:  # New pods may take the name of a group that is over.
+            waiting_uids = set(direct.uids_of(direct.queueable(kind, items)))
+            return not waiting_uids or not waiting_uids.isdisjoint(workload.home.uids)
+        if is_admitted and isinstance(kind, Pod):
             return True
         if (waiting := direct.queueable(kind, items)) != items:
             return is_admitted  # It has ended in place, and its report is on the way.
