@@ -89,12 +89,14 @@ async def test_the_hub_is_left_to_kueue_then_taken_over_and_then_given_back(clus
         await cluster.apply(lease(""))
         await until_webhook(fleet)
         assert await team.cluster_of("waits") == "worker"
+        await cluster.apply(lease("anybody"))  # Whoever may edit a namespace can make one.
         assert not (await team.workload("paused"))["spec"]["active"]
         assert "Kueue admitted it" in await team.event("runs", "NotQueued")
         assert not (await team.job("runs"))["spec"]["suspend"]
         await team.kubectl("wait", "--for=delete", "workload/old-waits", "workload/old-paused")
         await until(lambda: cluster.get("/apis/kueue.x-k8s.io/v1beta1/clusterqueues/moves"))
         await team.kubectl("delete", "cq/moves", "--timeout=60s")
+        await until_webhook(fleet)
 
         await cluster.apply(WEBHOOKS)
 

@@ -14,7 +14,8 @@ _KUEUE_WEBHOOK = "mclusterqueue.kb.io"
 
 
 class Rival:
-    def __init__(self, api: KubeApi) -> None:
+    def __init__(self, api: KubeApi, own_webhooks: str) -> None:
+        self._own_webhooks = own_webhooks
         self.webhooks = Cache(api, CONFIGURATIONS["mutate"], lambda old, new: None)
         self.leases = Cache(api, LEASES, lambda old, new: None)
 
@@ -23,6 +24,8 @@ class Rival:
         for name, item in self.webhooks.items.items():
             if any(each["name"] == _KUEUE_WEBHOOK for each in item.get("webhooks", ())):
                 return f"its MutatingWebhookConfiguration {name} is installed"
+        if self.webhooks.items.get(self._own_webhooks, {}).get("webhooks"):
+            return ""  # Any tenant can make a Lease, so one may delay the cut-over but never undo it.
         for title, item in self.leases.items.items():
             spec = item.get("spec", {})
             if spec.get("holderIdentity") and spec.get("renewTime"):

@@ -47,7 +47,7 @@ class Hub:
         self._store = store
         self._view = store.view
         self._view.follows_hub = True
-        self._rival = Rival(self._api)
+        self._rival = Rival(self._api, settings.webhook.name)
         self._sign = ""
         self._switched = asyncio.Event()
         self._gatehouse = Gatehouse(self._api, settings.webhook, self)
