@@ -19,6 +19,7 @@ from roadstead.fleet.site import Site
 from roadstead.jobs import direct
 from roadstead.jobs.marks import ADMISSION, MEMBERS_LABEL, annotations_of, key_of, labels_of
 from roadstead.jobs.paths import without
+from roadstead.jobs.pod import Pod
 from roadstead.jobs.pods import PodSet
 from roadstead.jobs.submission import local_queue_of
 from roadstead.protocol.machine import Agenda, Effect
@@ -89,6 +90,8 @@ class LocalJobs:
             local = self._jobs[name]
             if local.posting is None or not self._runs.knows(local.posting.key):
                 waiting += [name] * self._reconcile(name, local, site, now)
+            elif self._runs.is_running(local.posting.key) and _is_resized(local.posting, local.items, site):
+                self._runs.stop(local.posting.key, "Edited", "Its size was changed while it ran.")
         for name in waiting:
             self._explain(name, self._jobs[name], explainer, now)
         effects, self._effects = self._effects, []
@@ -184,6 +187,21 @@ class LocalJobs:
         if local.items and local.told != (message, occasion):
             local.told = (message, occasion)
             self._effects.append(Tell(local.items[0], reason, message, occasion))
+
+
+def _is_resized(posting: Posting, items: list[Manifest], site: Site) -> bool:
+    """No webhook of ours sees `kubectl scale`. Pods cannot be scaled, and a group may lose those that end."""
+    kind, home = site.environment.kinds.get(posting.kind), posting.home
+    if (
+        kind is None
+        or isinstance(kind, Pod)
+        or not (home and home.size and direct.uids_of(items) == home.uids)
+    ):
+        return False
+    try:
+        return direct.size_of(direct.read_direct(items, site.environment)) != home.size
+    except InvalidError:
+        return False
 
 
 def _resumed(items: list[Manifest], admission: Admission, site: Site, now: float) -> Posting:

@@ -79,3 +79,14 @@ def test_a_job_that_is_managed_elsewhere_takes_no_room():
     _, effects = started_agent([created(job("copied", managedBy=MANAGED_BY))])
     assert not orders(effects)
     assert ["managedBy" in each.message for each in effects if isinstance(each, Tell)] == [True]
+
+
+def test_a_running_job_that_is_scaled_past_the_webhook_is_stopped():
+    """A PyTorchJob has a `scale` subresource."""
+    (running,) = taken_over([created(kinds.pytorch("torch"))])
+    machine, effects = started_agent([running])
+    machine.runs.on_done(*orders(effects), None)
+    scaled = put(running, ("spec", "pytorchReplicaSpecs", "Worker", "replicas"), 50)
+    for item, actions in ((running, []), (scaled, ["stop"])):
+        machine.local.on_objects(name_of(item), [item])
+        assert [each.action for each in orders(machine.step(NOW))] == actions
