@@ -1,6 +1,7 @@
 """The webhook's certificates over the years, and the namespaces that it covers."""
 
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store
@@ -9,6 +10,10 @@ from roadstead.api.objects import read_object
 from roadstead.api.selectors import parse_selector
 from roadstead.gate import certificates
 from roadstead.gate.registration import Scope
+from roadstead.gate.review import Review
+from roadstead.jobs.direct import MANAGED_BY
+from roadstead.jobs.train import TrainJob
+from tests.support import kinds
 from tests.support.manifests import configuration
 
 HOST = "roadstead.roadstead-system.svc"
@@ -52,3 +57,10 @@ def test_kueues_configuration_narrows_or_widens_the_managed_namespaces():
     assert managed(manageJobsWithoutQueueName=True) == ["a", "b"]
     assert managed(manageJobsWithoutQueueName=True, managedJobsNamespaceSelector=batch) == ["b"]
     assert managed(managedJobsNamespaceSelector=batch) == []
+
+
+def test_the_default_that_its_crd_gives_does_not_keep_a_train_job_from_being_sent_away():
+    job = kinds.train("train")
+    job["spec"]["managedBy"] = "trainer.kubeflow.org/trainjob-controller"
+    review = Review(SimpleNamespace(sends_away=lambda namespace, queue: True), TrainJob())
+    assert review.held(job, has_default_queue=False)["spec"]["managedBy"] == MANAGED_BY

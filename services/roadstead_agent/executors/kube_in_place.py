@@ -1,5 +1,7 @@
 """Takes over a job that its owner created in this cluster, and gives it back as it was."""
 
+from datetime import UTC, datetime
+
 import msgspec
 
 from roadstead.api.documents import Manifest
@@ -9,9 +11,10 @@ from roadstead.jobs import direct
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.kind import JobKind
 from roadstead.jobs.marks import MEMBERS_LABEL, key_of, marked, unmarked
-from roadstead.jobs.paths import dig, without
+from roadstead.jobs.paths import dig, put, without
 from roadstead.jobs.pod import Pod, PodGroup
 from roadstead.jobs.pods import patch_template
+from roadstead.jobs.train import TrainJob
 from roadstead.kube.api import KubeApi, KubeError
 from roadstead.kube.direct_jobs import read_objects, resource_of
 from roadstead_agent.executor import CannotRunError, Takeover
@@ -51,9 +54,10 @@ def _placed(
     if order.job.home is None or direct.size_of(job) != order.job.home.size:
         raise InvalidError("", "it has been edited since it was queued")
     if not isinstance(kind, Pod):
+        (item,) = items
+        placed = kind.place(item, order.patches, environment)
         return [
-            marked(kind.place(item, order.patches, environment), item, order.labels, order.notes)
-            for item in items
+            marked(_dated(placed) if isinstance(kind, TrainJob) else placed, item, order.labels, order.notes)
         ]
     sets = {items[0]["metadata"]["name"]: "main"}
     if isinstance(kind, PodGroup):
@@ -65,6 +69,12 @@ def _placed(
         marked(patch_template(pod, order.patches[sets[pod["metadata"]["name"]]]), pod, labels, order.notes)
         for pod in items
     ]
+
+
+def _dated(job: Manifest) -> Manifest:
+    """Or Trainer's webhook dates our patch, and respells the immutable `spec.trainer` as it does so."""
+    ours = ("spec", "runtimePatches", len(job["spec"]["runtimePatches"]) - 1)
+    return dict(put(job, (*ours, "time"), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"))
 
 
 async def give_back(api: KubeApi, kind: JobKind, item: Manifest) -> None:

@@ -13,7 +13,7 @@ from roadstead.jobs.environment import Environment
 from roadstead.jobs.footprint import measure
 from roadstead.jobs.kind import JobKind, progress_or_none
 from roadstead.jobs.marks import labels_of, marks_of, unmarked
-from roadstead.jobs.paths import dig, put, without
+from roadstead.jobs.paths import put, without
 from roadstead.jobs.pod import Pod
 from roadstead.jobs.pods import TOPOLOGY_GATE, with_gate
 from roadstead.jobs.submission import DEFAULT_QUEUE, local_queue_of
@@ -59,13 +59,9 @@ class Review:
                 )
                 raise InvalidError(_QUEUE_FIELD, problem)
             item = put(item, ("metadata", "labels", meta.QUEUE_LABEL), DEFAULT_QUEUE)
-        path = self.kind.managed_by
-        if (
-            path
-            and not dig(item, path)
-            and self.keeper.sends_away(namespace, labels_of(item)[meta.QUEUE_LABEL])
-        ):
-            item = put(item, path, direct.MANAGED_BY)
+        queue = labels_of(item)[meta.QUEUE_LABEL]
+        if direct.may_delegate(self.kind, item) and self.keeper.sends_away(namespace, queue):
+            item = put(item, self.kind.managed_by, direct.MANAGED_BY)
         if isinstance(self.kind, Pod):  # No gate can be added later, when it is known to be needed.
             item = item | {"spec": with_gate(item.get("spec") or {}, TOPOLOGY_GATE, True)}
         return self.kind.suspended(item, True)

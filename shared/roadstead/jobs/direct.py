@@ -20,6 +20,8 @@ from roadstead.jobs.submission import Submission, is_group_member, read_job, rea
 # The training operators take no other name than their own and this one. It also lets Kueue take the job back.
 MANAGED_BY = MULTIKUEUE_CONTROLLER
 MANAGED_ELSEWHERE = "its managedBy says that it runs in another cluster. Create it again, without that"
+# Its CRD fills this in before any webhook is called.
+_TRAINERS_DEFAULT = "trainer.kubeflow.org/trainjob-controller"
 
 
 def name_of(item: Manifest) -> str:
@@ -47,6 +49,11 @@ def is_going(item: Manifest) -> bool:
 def is_delegated(kind: JobKind, item: Manifest) -> bool:
     """Its own cluster's controller leaves it alone, for good."""
     return bool(kind.managed_by) and dig(item, kind.managed_by) == MANAGED_BY
+
+
+def may_delegate(kind: JobKind, item: Manifest) -> bool:
+    """Its kind has a managedBy, and its owner has named no controller there."""
+    return bool(kind.managed_by) and dig(item, kind.managed_by) in (None, "", _TRAINERS_DEFAULT)
 
 
 def is_finished(kind: JobKind, item: Manifest) -> bool:
