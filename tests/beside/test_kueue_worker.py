@@ -96,6 +96,16 @@ async def test_the_workload_of_a_job_that_another_cluster_wins_is_deleted(fleet,
     assert not await team.job("j")
 
 
+async def test_a_workload_that_is_evicted_before_it_has_a_job_is_made_anew(fleet, cluster):
+    team = await start(fleet, cluster, "retried")
+    await fleet.apply(job("j", namespace=team.name))
+    await say(
+        team, await petition(team), QuotaReserved=(True, "QuotaReserved"), Evicted=(True, "AdmissionCheck")
+    )
+    await until(lambda: no_workloads(team))
+    await admit(team, await petition(team), "j")
+
+
 async def test_a_job_that_the_api_server_finds_invalid_fails_without_asking_kueue(fleet, cluster):
     team = await start(fleet, cluster, "invalid")
     await fleet.apply(

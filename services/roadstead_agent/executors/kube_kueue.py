@@ -7,7 +7,7 @@ from roadstead.api.documents import Manifest
 from roadstead.api.resources import WORKLOADS
 from roadstead.errors import RoadsteadError
 from roadstead.jobs.environment import Environment
-from roadstead.jobs.kind import JobKind
+from roadstead.jobs.kind import JobKind, true_conditions
 from roadstead.jobs.marks import CLUSTER_LABEL, key_of, run_labels
 from roadstead.kube.cache import Cache, title_of
 from roadstead.kube.work import WorkQueue
@@ -43,6 +43,8 @@ class KueueWorkloads:
         self._cache = Cache(calls.api, WORKLOADS, self._note, f"{CLUSTER_LABEL}={calls.cluster}")
         self._titles: dict[str, str] = {}
         self._started: set[str] = set()
+        self._resting: dict[str, str] = {}
+        """Offers whose Workloads were evicted a moment ago, and why."""
 
     async def open(self, tasks: asyncio.TaskGroup) -> None:
         tasks.create_task(self._cache.run(optional=False))
@@ -73,11 +75,23 @@ class KueueWorkloads:
         if (petition := agent.petition(key)) is not None:
             agent.on_verdict(key, await self._ask(key, workload, *petition))
         elif workload is not None:
-            await self._calls.api.delete(
-                self._cache.path(title_of(workload)), uid=workload["metadata"]["uid"]
-            )
+            await self._delete(workload)
+
+    async def _delete(self, workload: Manifest) -> None:
+        await self._calls.api.delete(self._cache.path(title_of(workload)), uid=workload["metadata"]["uid"])
+
+    def _wake(self, key: str) -> None:
+        self._resting.pop(key, None)
+        self.queue.add(key)
 
     async def _ask(self, key: str, workload: Manifest | None, job: Posting, manifest: Manifest) -> str:
+        if workload is not None and (eviction := true_conditions(workload).get("Evicted")):
+            # Kueue frees the quota only once it has stopped the job, and there is none.
+            self._resting[key] = f"its Kueue took the quota back: {eviction.get('message')}"[:1000]
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._wake, key)
+            await self._delete(workload)
+        if key in self._resting:
+            return self._resting[key]
         if workload is None:
             environment = self._agent.environment
             kind, marks = environment.kinds[job.kind], run_labels(key) | {CLUSTER_LABEL: self._calls.cluster}
