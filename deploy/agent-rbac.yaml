@@ -1,4 +1,4 @@
-# All that an agent needs on its worker. Bind it to the agent's user or service account.
+# All that an agent needs on its worker. Bind both roles to the agent's user or service account.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -49,3 +49,16 @@ rules:
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads]
   verbs: [create, list, watch, patch, delete]
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: roadstead-system}
+---
+# For the Fence policy: the agent's processes tell each other when they last reached the bus.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: roadstead-agent, namespace: roadstead-system}
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create, get, patch]

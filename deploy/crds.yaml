@@ -1502,6 +1502,60 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: accesses.roadstead.dev
+spec:
+  group: roadstead.dev
+  names:
+    kind: Access
+    plural: accesses
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              groups:
+                items:
+                  type: string
+                type: array
+              namespaces:
+                items:
+                  type: string
+                type: array
+              role:
+                enum:
+                - admin
+                - dispatcher
+                - submitter
+                - viewer
+                type: string
+              users:
+                items:
+                  type: string
+                type: array
+            required:
+            - role
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: cordons.roadstead.dev
 spec:
   group: roadstead.dev
@@ -1524,6 +1578,8 @@ spec:
           spec:
             properties:
               drain:
+                type: boolean
+              gone:
                 type: boolean
             type: object
           status:

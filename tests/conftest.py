@@ -25,3 +25,13 @@ def fleet(tmp_path, nats):
 @pytest.fixture
 def ledger(tmp_path):
     return JobLedger(tmp_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share control planes go to the same worker process, so that each is started once."""
+    for item in items:
+        folder = item.path.parent.name
+        item.add_marker(
+            pytest.mark.xdist_group(folder if folder in ("hub", "kubernetes") else item.path.stem)
+        )

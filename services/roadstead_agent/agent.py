@@ -5,9 +5,10 @@ import dataclasses
 import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,7 +17,9 @@ from roadstead.admission.job import Admission
 from roadstead.admission.terrain import Survey
 from roadstead.api.documents import Manifest
 from roadstead.bus.connection import Bus
+from roadstead.bus.lease import Election
 from roadstead.bus.shell import Shell
+from roadstead.bus.terms import lead_one_term, serve_in_terms
 from roadstead.errors import RoadsteadError
 from roadstead.fleet.site import Site
 from roadstead.jobs.environment import Environment
@@ -29,12 +32,14 @@ from roadstead.protocol.messages import (
     Finding,
     OfferBatch,
     Question,
+    agent_post,
     offers_subject,
 )
 from roadstead.protocol.records import ClusterRecord, PodView, Posting, Remains
 from roadstead.protocol.streams import GRANTS, REPORTS, run_subject
 from roadstead.telemetry import Tracer
 from roadstead_agent.executor import CannotRunError, Executor, Observation
+from roadstead_agent.fence import LOOK_SECONDS
 from roadstead_agent.logs import LogServer
 from roadstead_agent.machine import AgentMachine
 from roadstead_agent.needs import Inquiry
@@ -42,6 +47,7 @@ from roadstead_agent.readiness import NO_OPERATOR
 from roadstead_agent.remains import collect_remains, worth_telling
 from roadstead_agent.runs import Order
 from roadstead_agent.settings import Settings
+from roadstead_agent.warden import Warden
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +58,7 @@ class Agent:
         settings: Settings,
         executor: Executor,
         bus: Bus,
+        election: Election,
         tasks: asyncio.TaskGroup,
         other: Callable[[Effect], None] | None = None,
         check: Callable[[], Awaitable[list[Finding]]] | None = None,
@@ -67,14 +74,18 @@ class Agent:
             asks_kueue=settings.asks_kueue,
             traceparent=Tracer("agent").mark("join"),
         )
+        self._settings = settings
         self._cluster = settings.cluster
         self._executor = executor
         self._tasks = tasks
         self._remains: dict[str, Remains | None] = {}
         self._machine = AgentMachine(
-            self._cluster, record, Site.of(settings.queues), partial(secrets.token_hex, 8)
+            self._cluster,
+            record,
+            dataclasses.replace(Site.of(settings.queues), allowed=settings.namespaces),
+            partial(secrets.token_hex, 8),
         )
-        self._shell = Shell(bus, self._machine, tasks, self._perform)
+        self._shell = Shell(bus, self._machine, tasks, election.is_held, self._perform)
 
     async def open(self) -> None:
         await self._executor.open(self, self._tasks.create_task, self._machine.site.environment)
@@ -85,8 +96,10 @@ class Agent:
         await shell.replay(REPORTS, run_subject(REPORTS, cluster, ">"))
         await shell.follow(GRANTS, run_subject(GRANTS, cluster, ">"))
 
-    async def run(self) -> None:
+    async def run(self, warden: Warden | None) -> None:
         shell, cluster = self._shell, self._cluster
+        if warden is not None:
+            self._tasks.create_task(self._inform(warden))
         await shell.listen(offers_subject(cluster), OfferBatch)
         await shell.serve_fresh(AGENT_WAITS.at(cluster), self._machine.explain)
         await shell.serve(AGENT_PODS.at(cluster), self._describe_pods)
@@ -95,6 +108,16 @@ class Agent:
         await shell.serve(AGENT_CHECKUP.at(cluster), self._checkup)
         log.info("ready as cluster %s", cluster)
         await shell.run()
+
+    async def _inform(self, warden: Warden) -> None:
+        try:
+            while True:
+                warden.is_needed = any(
+                    run.job and run.job.fence_after for run in self._machine.runs.live.values()
+                )
+                await asyncio.sleep(LOOK_SECONDS)
+        finally:
+            warden.is_needed = False
 
     async def _checkup(self, question: Question) -> list[Finding]:
         reports = [run.report for run in self._machine.runs.live.values() if run.report]
@@ -129,10 +152,12 @@ class Agent:
             self._shell.wake()
 
     def reconfigure(self, site: Site) -> None:
-        self._machine.site = dataclasses.replace(site, kinds=self._machine.site.kinds)
+        self._machine.site = dataclasses.replace(site, kinds=self.site.kinds, allowed=self.site.allowed)
         self._shell.wake()
 
     def serves(self, kinds: tuple[str, ...]) -> None:
+        accepted = {each.lower() for each in self._settings.kinds}
+        kinds = tuple(each for each in kinds if not accepted or each.lower() in accepted)
         if kinds != self._machine.site.kinds:
             self._machine.site = dataclasses.replace(self._machine.site, kinds=kinds)
             self._shell.wake()
@@ -229,3 +254,20 @@ class Agent:
             self._remains.pop(order.key, None)
             await self._executor.retire(order.key, keep=order.action == "keep")
         return None
+
+
+async def serve_elected(
+    settings: Settings, warden: Warden | None, lead: Callable[[Bus, Election], Coroutine[Any, Any, None]]
+) -> None:
+    """The warden works whether or not the bus can be reached."""
+
+    async def term(bus: Bus) -> None:
+        election = Election(
+            bus, agent_post(settings.cluster), warden.on_contact if warden else lambda at: None
+        )
+        await lead_one_term(election, partial(lead, bus))
+
+    async with asyncio.TaskGroup() as tasks:
+        if warden is not None:
+            tasks.create_task(warden.run())
+        await serve_in_terms(settings.bus, f"agent-{settings.cluster}", term, settings.cluster)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from roadstead.api.resources import BY_KIND, JOBS, NODES, PODS, WORKLOADS, Resource
+from roadstead.api.resources import BY_KIND, JOBS, LEASES, NODES, PODS, WORKLOADS, Resource
 from roadstead.fleet.site import Site
 from roadstead.kube import checkup
 from roadstead.kube.api import KubeApi, KubeError
@@ -71,6 +71,7 @@ def _rights(settings: Settings, jobs: list[Resource]) -> list[Right]:
         Right(PODS, "get", "log"),
         Right(_CONFIG_MAPS, "get create update"),
     )
+    rights.append(Right(LEASES, "create get patch", namespace=settings.system_namespace))
     if settings.on_hub or settings.webhook:
         rights += (checkup.ADMIT, Right(JOBS, "patch", "status"))
     if settings.asks_kueue:

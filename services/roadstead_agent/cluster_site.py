@@ -16,7 +16,6 @@ from roadstead.jobs.environment import Environment
 from roadstead.jobs.paths import without
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.watch import follow
-from roadstead_agent.executor import Spawn
 from roadstead_agent.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -25,6 +24,8 @@ KINDS = ("Namespace", "ResourceFlavor", "Cohort", "AdmissionCheck", "ClusterQueu
 # An agent that may not read these does without.
 _OPTIONAL_KINDS = ("Topology", *pod_objects.KINDS)
 _PRIORITY_KINDS = ("WorkloadPriorityClass", "PriorityClass")
+
+UNKNOWN = Site(Catalog(), True)
 
 
 class _Mirror:
@@ -82,6 +83,8 @@ def _counts(item: Manifest) -> bool:
 class ClusterSite:
     def __init__(self, api: KubeApi, settings: Settings) -> None:
         """The settings' queues come from files. The cluster's own objects replace them."""
+        self.current = UNKNOWN
+        self._news = asyncio.Condition()
         self._api = api
         self._defaults = settings.queues
         self._any_namespace = settings.create_namespaces
@@ -96,18 +99,24 @@ class ClusterSite:
         }
         self._queues_seen: dict[str, ConfigObject] = {}
 
-    async def open(self, spawn: Spawn) -> Site:
-        for kind, mirror in self._mirrors.items():
-            path = path_of(BY_KIND[kind])
-            paths = list(dict.fromkeys((path, path.replace("v1beta2", "v1beta1"))))
-            spawn(follow(self._api, paths, mirror, optional=kind not in KINDS))
-        for mirror in self._mirrors.values():
-            await mirror.synced.wait()
-        return self._site()
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for kind, mirror in self._mirrors.items():
+                path = path_of(BY_KIND[kind])
+                paths = list(dict.fromkeys((path, path.replace("v1beta2", "v1beta1"))))
+                tasks.create_task(follow(self._api, paths, mirror, optional=kind not in KINDS))
+            for mirror in self._mirrors.values():
+                await mirror.synced.wait()
+            while True:
+                async with self._news:
+                    self.current = self._site()
+                    self._news.notify_all()
+                await self._changed.wait()
 
-    async def next(self) -> Site:
-        await self._changed.wait()
-        return self._site()
+    async def other_than(self, known: Site) -> Site:
+        async with self._news:
+            await self._news.wait_for(lambda: self.current is not known)
+        return self.current
 
     def _site(self) -> Site:
         self._changed.clear()

@@ -3,73 +3,94 @@
 import asyncio
 
 from roadstead.admission.terrain import Survey
-from roadstead.bus.connection import Bus, connect
+from roadstead.bus.connection import Bus
+from roadstead.bus.lease import Election
 from roadstead.fleet.site import Site
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi
 from roadstead.protocol.machine import Effect
 from roadstead.protocol.messages import Finding
-from roadstead_agent.agent import Agent
+from roadstead_agent.agent import Agent, serve_elected
 from roadstead_agent.checkup import check_worker
-from roadstead_agent.cluster_site import ClusterSite
+from roadstead_agent.cluster_site import UNKNOWN, ClusterSite
 from roadstead_agent.executors.kube_calls import Calls
+from roadstead_agent.executors.kube_grounds import KubeGrounds
 from roadstead_agent.executors.kube_kueue import KueueWorkloads
 from roadstead_agent.executors.kube_nodes import NodeWatch
 from roadstead_agent.executors.kubernetes import KubernetesExecutor
 from roadstead_agent.kueue_gate import Petition
-from roadstead_agent.local_intake import LocalIntake
+from roadstead_agent.local_intake import LocalGate, LocalIntake
 from roadstead_agent.local_jobs import Tell
 from roadstead_agent.settings import Settings
+from roadstead_agent.warden import Warden
 
 
 async def serve_kubernetes(settings: Settings) -> None:
-    async with (
-        KubeApi(settings.kubeconfig, settings.kube_context) as api,
-        connect(settings.nats_url, f"agent-{settings.cluster}") as bus,
-        asyncio.TaskGroup() as tasks,
-    ):
-        await _Worker(settings, api, bus, tasks).run()
+    async with KubeApi(settings.kubeconfig, settings.kube_context) as api, asyncio.TaskGroup() as tasks:
+        calls, site = Calls(api, settings.cluster, settings.create_namespaces), ClusterSite(api, settings)
+        gate = LocalGate(api, settings.webhook, lambda: site.current) if settings.webhook else None
+        warden = Warden(KubeGrounds(calls, settings.system_namespace, lambda: site.current.environment))
+        tasks.create_task(site.run())
+        # One that cannot reach its cluster must not take the lease from one that can.
+        await site.other_than(UNKNOWN)
+        if gate:
+            tasks.create_task(gate.gatehouse.serve(lambda: True))
+
+        async def lead(bus: Bus, election: Election) -> None:
+            async with asyncio.TaskGroup() as term:
+                await _Term(settings, calls, site, gate, bus, election, term).run(warden)
+
+        await serve_elected(settings, warden, lead)
 
 
-class _Worker:
-    def __init__(self, settings: Settings, api: KubeApi, bus: Bus, tasks: asyncio.TaskGroup) -> None:
+class _Term:
+    """All that only the leader does."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        calls: Calls,
+        site: ClusterSite,
+        gate: LocalGate | None,
+        bus: Bus,
+        election: Election,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
         self._settings = settings
-        self._api = api
+        self._api = calls.api
         self._tasks = tasks
-        self._calls = Calls(api, settings.cluster, settings.create_namespaces)
-        self._kueue = KueueWorkloads(self._calls) if settings.asks_kueue else None
-        self._executor = KubernetesExecutor(self._calls, self._kueue)
-        self._site = ClusterSite(api, settings)
-        self._agent = agent = Agent(settings, self._executor, bus, tasks, self._perform, self._check)
-        self._local = settings.webhook and LocalIntake(
-            api, settings.webhook, lambda: agent.site, agent.on_local_objects, tasks
-        )
+        self._calls = calls
+        self._kueue = KueueWorkloads(calls) if settings.asks_kueue else None
+        self._executor = KubernetesExecutor(calls, self._kueue)
+        self._site = site
+        self._agent = Agent(settings, self._executor, bus, election, tasks, self._perform, self._check)
+        self._local = gate and LocalIntake(calls.api, gate, self._agent.on_local_objects, tasks)
         self._has_topology = asyncio.Event()
 
-    async def run(self) -> None:
-        agent, tasks = self._agent, self._tasks
+    async def run(self, warden: Warden) -> None:
+        agent, tasks, site = self._agent, self._tasks, self._site.current
         agent.resurvey(Survey())
-        self._reconfigure(await self._site.open(tasks.create_task))
+        self._reconfigure(site)
         await agent.open()
         if self._local:
             await self._local.open()
         if self._kueue is not None:
             await self._kueue.open(tasks)
-        tasks.create_task(self._follow_site())
+        tasks.create_task(self._follow_site(site))
         tasks.create_task(self._follow_nodes())
         await agent.catch_up()
         if self._kueue is not None:
             tasks.create_task(self._kueue.run(agent))
-        await agent.run()
+        await agent.run(warden)
 
     def _reconfigure(self, site: Site) -> None:
         self._agent.reconfigure(site)
         if site.catalog.every("Topology"):
             self._has_topology.set()
 
-    async def _follow_site(self) -> None:
+    async def _follow_site(self, site: Site) -> None:
         while True:
-            self._reconfigure(site := await self._site.next())
+            self._reconfigure(site := await self._site.other_than(site))
             self._executor.configure(site.environment)
             if self._local:
                 self._local.reconfigure()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from roadstead.api.catalog import Catalog
 from roadstead.api.documents import Manifest
+from roadstead.chores import keep_doing
 from roadstead.fleet.site import Site
 from roadstead.gate.registration import WebhookSettings
 from roadstead.jobs import direct
@@ -13,26 +14,17 @@ from roadstead.jobs.marks import is_in_place
 from roadstead.kube.api import KubeApi
 from roadstead.kube.direct_jobs import DirectJobs
 from roadstead.kube.gatehouse import Gatehouse
-from roadstead.kube.work import WorkQueue, keep_doing
+from roadstead.kube.work import WorkQueue
 
 _REGISTER_SECONDS = 2.0
 
 
-class LocalIntake:
-    def __init__(
-        self,
-        api: KubeApi,
-        settings: WebhookSettings,
-        site: Callable[[], Site],
-        deliver: Callable[[str, list[Manifest]], None],
-        tasks: asyncio.TaskGroup,
-    ) -> None:
+class LocalGate:
+    """Standbys serve it too, since one Service leads to them all."""
+
+    def __init__(self, api: KubeApi, settings: WebhookSettings, site: Callable[[], Site]) -> None:
         self.gatehouse = Gatehouse(api, settings, self)
-        self.queue = WorkQueue("queue", self._look)
-        self.jobs = DirectJobs(api, tasks.create_task, self.queue.add)
         self._site = site
-        self._deliver = deliver
-        self._tasks = tasks
 
     @property
     def catalog(self) -> Catalog:
@@ -52,17 +44,32 @@ class LocalIntake:
     def is_taken(self, name: str) -> bool:
         return False
 
+
+class LocalIntake:
+    def __init__(
+        self,
+        api: KubeApi,
+        gate: LocalGate,
+        deliver: Callable[[str, list[Manifest]], None],
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.gatehouse = gate.gatehouse
+        self.queue = WorkQueue("queue", self._look)
+        self.jobs = DirectJobs(api, tasks.create_task, self.queue.add)
+        self._gate = gate
+        self._deliver = deliver
+        self._tasks = tasks
+
     async def open(self) -> None:
         """Returns once the jobs that hold quota already have been delivered."""
-        self._tasks.create_task(self.gatehouse.serve(lambda: True))
         self._tasks.create_task(self._register())
-        self.jobs.configure(self.environment)
+        self.jobs.configure(self._gate.environment)
         await self.jobs.synced()
         self._tasks.create_task(self.queue.run())
         await self.queue.settled()
 
     def reconfigure(self) -> None:
-        self.jobs.configure(self.environment)
+        self.jobs.configure(self._gate.environment)
         self.queue.add_all(self.jobs.names)  # A namespace may have come under the queue.
 
     async def _register(self) -> None:

@@ -38,6 +38,7 @@ class AgentMachine(Machine):
         self._record = record
         self._announced: ClusterRecord | None = None
         self._announcing = False
+        self._has_stepped = False
 
     def _is_blocked(self, job: Posting) -> bool:
         return self.site.readiness(job).one_at_a_time and not self.runs.all_ready()
@@ -89,6 +90,9 @@ class AgentMachine(Machine):
         effects: list[Effect] = []
         while True:
             effects += self.local.step(self.site, now)
+            if not self._has_stepped:
+                self._has_stepped = True
+                self.runs.take_stock()
             for key in self.runs.agenda.take(now):
                 effects += self.runs.reconcile(key, self.site, now)
             for key in self.bidder.agenda.take(now):
@@ -115,7 +119,8 @@ class AgentMachine(Machine):
             return None
         pairs = zip(offer.job.pod_sets, offer.terms.placements, strict=True)
         patches = {
-            each.name: PodPatch(each.count, placement, self.runs.marks(key)) for each, placement in pairs
+            each.name: PodPatch(each.count, placement, self.runs.marks(offer.job))
+            for each, placement in pairs
         }
         return offer.job, self.runs.manifest(offer.job, offer.terms, patches, self.site)
 

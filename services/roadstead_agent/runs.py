@@ -13,7 +13,7 @@ from roadstead.admission.job import Admission, State
 from roadstead.api.documents import Manifest
 from roadstead.errors import InvalidError
 from roadstead.fleet.site import Site
-from roadstead.jobs.marks import ADMISSION, CLUSTER_LABEL, POD_SET_LABEL, run_labels
+from roadstead.jobs.marks import ADMISSION, CLUSTER_LABEL, FENCE_LABEL, POD_SET_LABEL, run_labels
 from roadstead.jobs.pods import NodePlacement, PodPatch
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.machine import Agenda, Effect, Write
@@ -59,6 +59,7 @@ class Run:
     trouble: str = ""
     troubled_since: float = 0.0
     retry_at: float = 0.0
+    abandoned: bool = False
     local: bool = False
     """The manager knows nothing of it, so its reports go nowhere."""
 
@@ -73,6 +74,7 @@ class Runs:
         """Runs whose final report is stored, and whether their object is to be kept."""
         self._found: set[str] = set()
         self._on_hub, self._asks_kueue = record.on_hub, record.asks_kueue
+        self._is_caught_up = False
         self._local_endings: list[tuple[str, Report]] = []
         self.cleared: list[str] = []
         """Under Kueue, runs that are over. Whoever acts on them empties it."""
@@ -99,8 +101,13 @@ class Runs:
             self._ended[key] = False
             if key in self._found:
                 self._run(key)
+            elif self._is_caught_up and key not in self.live:
+                del self._ended[key]
+        elif grant.abandoned and key in self._ended:
+            self.on_grant(key, Grant("discarded"))
         elif key not in self._ended:
             run = self._run(key)
+            run.abandoned |= grant.abandoned
             run.traceparent = grant.traceparent
             if grant.state == "granted" and grant.job is not None:
                 run.grant, run.job = grant, grant.job
@@ -125,7 +132,8 @@ class Runs:
     def on_report(self, key: str, seq: int, report: Report) -> None:
         """One of our own: replayed, acknowledged, or found in the place of one that we tried to write."""
         if report.outcome is not None:
-            self._ended.setdefault(key, report.outcome in RESULTS)
+            is_abandoned = key in self.live and self.live[key].abandoned
+            self._ended.setdefault(key, report.outcome in RESULTS and not is_abandoned)
             if key not in self.live and key not in self._found:
                 return
         run = self._run(key)
@@ -142,6 +150,20 @@ class Runs:
         self._found.add(key)
         if key in self._ended:
             self._run(key)
+        elif self._is_caught_up and key not in self.live:
+            self._disown(key)
+
+    def take_stock(self) -> None:
+        """Call it once every grant and report has been read, and the local jobs are known."""
+        self._is_caught_up = True
+        for key in self._found - self.live.keys() - self._ended.keys():
+            self._disown(key)
+        self._ended = {key: keep for key, keep in self._ended.items() if keep or key in self.live}
+
+    def _disown(self, key: str) -> None:
+        """No record speaks of it any more. Nobody waits for a report, so it is removed without one."""
+        self.stop(key, "Disowned", "")
+        self.live[key].local = self.live[key].abandoned = True
 
     def observed(self, key: str, observation: Observation) -> None:
         run = self.live.get(key)
@@ -177,9 +199,10 @@ class Runs:
         del self.live[run.key]
         if self._asks_kueue:
             self.cleared.append(run.key)
-        if run.local and run.report is not None:
+        if run.local or not self._ended[run.key]:  # No grant to run it can come any more.
             del self._ended[run.key]
             self._found.discard(run.key)
+        if run.local and run.report is not None and not run.abandoned:
             self._local_endings.append((run.key, run.report))
 
     def on_trouble(self, order: Order, message: str, now: float) -> None:
@@ -298,14 +321,17 @@ class Runs:
             report = replace(report, job=run.job, admission=job.admission if job else None)
             return run.report if run.report and replace(run.report, at=now) == report else report
         reason, message = run.stop if run.stop and news.outcome == "stopped" else (news.reason, news.message)
+        if run.job and run.job.fence_after and reason.endswith("OnWorker"):
+            message += " Its policy is Fence, so an agent that was cut off may have done that."
         return replace(
             report, state=news.outcome, reason=reason, message=message[:2000], remains=news.remains
         )
 
     def _create(self, run: Run, grant: Grant, site: Site) -> Order | None:
         """The job with both sides' flavors and our marks in it. The stored manifest is never changed."""
-        local, marks = self._engine.jobs[run.key].admission, self.marks(run.key)
+        local = self._engine.jobs[run.key].admission
         assert local is not None and run.job is not None
+        marks = self.marks(run.job)
         patches = {
             ours.name: PodPatch(
                 ours.count,
@@ -326,11 +352,19 @@ class Runs:
             return None
         return Order("create", run.key, manifest, msgspec.json.decode(grant.config_maps) or [])
 
-    def marks(self, key: str) -> dict[str, str]:
-        return run_labels(key) | {CLUSTER_LABEL: self._cluster}
+    def marks(self, job: Posting) -> dict[str, str]:
+        fence = {FENCE_LABEL: str(int(job.fence_after))} if job.fence_after else {}
+        return run_labels(job.key) | {CLUSTER_LABEL: self._cluster} | fence
 
     def manifest(self, job: Posting, grant: Grant, patches: dict[str, PodPatch], site: Site) -> Manifest:
-        manifest = with_labels(grant.manifest, grant.labels | self.marks(job.key))
+        manifest = with_labels(grant.manifest, grant.labels | self.marks(job))
+        named = manifest["kind"], manifest["metadata"]["namespace"], manifest["metadata"]["name"]
+        if named != (
+            job.kind,
+            job.namespace,
+            job.name,
+        ):  # What the cluster's owner allows was judged by these.
+            raise InvalidError("metadata", "it is not the job that was offered")
         manifest = site.environment.kinds[job.kind].place(manifest, patches, site.environment)
         return for_kueue(manifest, job) if self._asks_kueue else manifest
 

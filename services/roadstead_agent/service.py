@@ -2,11 +2,14 @@
 
 import asyncio
 
-from roadstead.bus.connection import connect
-from roadstead_agent.agent import Agent
+from roadstead.bus.connection import Bus
+from roadstead.bus.lease import Election
+from roadstead_agent.agent import Agent, serve_elected
 from roadstead_agent.executors.process import ProcessExecutor
+from roadstead_agent.executors.process_grounds import ProcessGrounds
 from roadstead_agent.executors.simulated import SimulatedExecutor
 from roadstead_agent.settings import Settings
+from roadstead_agent.warden import Warden
 
 
 async def serve(settings: Settings) -> None:
@@ -17,13 +20,15 @@ async def serve(settings: Settings) -> None:
 
         await serve_kubernetes(settings)
         return
-    executor = (
-        ProcessExecutor(settings.state_dir, settings.cluster)
-        if settings.executor == "process"
-        else SimulatedExecutor()
-    )
-    async with connect(settings.nats_url, f"agent-{settings.cluster}") as bus, asyncio.TaskGroup() as tasks:
-        agent = Agent(settings, executor, bus, tasks)
-        await agent.open()
-        await agent.catch_up()
-        await agent.run()
+    is_real = settings.executor == "process"
+    warden = Warden(ProcessGrounds(settings.state_dir, settings.cluster)) if is_real else None
+
+    async def lead(bus: Bus, election: Election) -> None:
+        executor = ProcessExecutor(settings.state_dir, settings.cluster) if is_real else SimulatedExecutor()
+        async with asyncio.TaskGroup() as tasks:
+            agent = Agent(settings, executor, bus, election, tasks)
+            await agent.open()
+            await agent.catch_up()
+            await agent.run(warden)
+
+    await serve_elected(settings, warden, lead)

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from roadstead.api.meta import check_name
 from roadstead.api.objects import ConfigObject
+from roadstead.bus.connection import BusSettings
 from roadstead.errors import RoadsteadError
 from roadstead.gate.registration import WebhookSettings
 
 
 @dataclass(frozen=True)
 class Settings:
-    nats_url: str
+    bus: BusSettings
     cluster: str
     executor: str
     state_dir: Path
@@ -24,6 +25,10 @@ class Settings:
     asks_kueue: bool = False
     webhook: WebhookSettings | None = None
     """Set if it takes jobs that are submitted straight to its cluster."""
+    namespaces: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+    """With `namespaces`, all that the cluster's owner accepts. Empty for any."""
+    system_namespace: str = "roadstead-system"
 
     def check(self) -> None:
         check_name(self.cluster, "--cluster", limit=63)

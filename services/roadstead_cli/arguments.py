@@ -1,14 +1,11 @@
 """Every command and flag."""
 
-import os
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
 from roadstead import __version__
-
-AddCommand = Callable[[str, str, str], ArgumentParser]
+from roadstead_cli.flags import AddCommand, port, setting
+from roadstead_cli.service_arguments import bus_commands, service_commands
 
 _FILE_HELP = "a file, a folder, or - for standard input"
 _RECURSIVE_HELP = "read folders within folders too"
@@ -18,19 +15,15 @@ def parse_arguments(words: list[str]) -> Namespace:
     parser = ArgumentParser(prog="roadstead", description="One batch queue over many Kubernetes clusters.")
     parser.add_argument("--version", action="version", version=f"roadstead {__version__}")
     parser.add_argument("-n", "--namespace", default="", help=SUPPRESS)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    def add(name: str, run: str, summary: str) -> ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        command.set_defaults(run=run)
-        return command
-
+    add = _commands_of(parser)
     for declare in (
         _local_commands,
         _reading_commands,
         _writing_commands,
         _cluster_commands,
-        _service_commands,
+        _access_commands,
+        service_commands,
+        bus_commands,
     ):
         declare(add)
     # As with kubectl, names may come after flags.
@@ -42,10 +35,15 @@ def parse_arguments(words: list[str]) -> Namespace:
     return args
 
 
-def _port(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and int(text) < 2**16):
-        raise ArgumentTypeError(f"{text!r} is not a port number")
-    return int(text)
+def _commands_of(parser: ArgumentParser) -> AddCommand:
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(name: str, run: str, summary: str) -> ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(run=run)
+        return command
+
+    return add
 
 
 def _local_commands(add: AddCommand) -> None:
@@ -55,7 +53,7 @@ def _local_commands(add: AddCommand) -> None:
         "--data", type=Path, metavar="DIR", help="where the fleet is kept; an existing one is resumed"
     )
     up.add_argument(
-        "--port", type=_port, metavar="N", help="intake's port (default: the last one used, or a free one)"
+        "--port", type=port, metavar="N", help="intake's port (default: the last one used, or a free one)"
     )
     up.add_argument(
         "--worker", action="append", metavar="NAME[=QUEUES.yaml]", help="a worker and its own queues"
@@ -81,7 +79,7 @@ def _client_command(
     add: AddCommand, name: str, run: str, summary: str, *, targets: bool = True
 ) -> ArgumentParser:
     command = add(name, run, summary)
-    _setting(command, "--context", "a file with the server and a token", type=Path, metavar="FILE")
+    setting(command, "--context", "a file with the server and a token", type=Path, metavar="FILE")
     command.add_argument("-n", "--namespace", default=SUPPRESS, help="the namespace (default: default)")
     if targets:
         command.add_argument("targets", nargs="*", metavar="TYPE[/NAME] [NAME]")
@@ -155,96 +153,39 @@ def _cluster_commands(add: AddCommand) -> None:
     command.add_argument(
         "--timeout", default="10m", help="how long to wait for its jobs to stop (default: 10m)"
     )
+    add = _commands_of(
+        add("cluster", "", "Issue, rotate or revoke a cluster's credential, or declare it gone")
+    )
+    for name, run, summary in (
+        (
+            "add",
+            "credentials.add_cluster",
+            "Issue a cluster's credential, and print how to install its agent",
+        ),
+        ("rotate", "credentials.rotate_cluster", "Issue a new credential, and revoke the old one later"),
+        ("revoke", "credentials.revoke_cluster", "Shut a cluster out of the bus, at once"),
+        ("gone", "clusters.declare_gone", "Give up the jobs of a silent cluster, whatever their policies"),
+    ):
+        command = _client_command(add, name, run, summary, targets=False)
+        command.add_argument("cluster", metavar="NAME")
+        if name in ("add", "rotate"):
+            command.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: NAME.creds")
+        if name == "rotate":
+            command.add_argument("--grace", default="1h", help="how long the old one works (default: 1h)")
 
 
-def _setting(command: ArgumentParser, flag: str, summary: str, default: Any = None, **options: Any) -> None:
-    """A flag that a ROADSTEAD_* variable can stand in for."""
-    variable = f"ROADSTEAD_{flag[2:].upper().replace('-', '_')}"
-    shown = f", default {default}" if default else ""
-    value: Any = os.environ.get(variable) or default
-    if options.get("action") == "store_true":
-        value = str(value).lower() in ("1", "true", "yes")
-    if choices := options.get("choices"):  # argparse checks a default's type, but not its choices.
-        options["type"] = lambda text: _choice(text, choices)
-    required = options.pop("required", False) and not value
-    command.add_argument(
-        flag, default=value, required=required, help=f"{summary} ({variable}{shown})", **options
-    )
-
-
-def _choice(text: str, choices: tuple[str, ...]) -> str:
-    if text not in choices:
-        raise ArgumentTypeError(f"{text!r} is not one of {', '.join(choices)}")
-    return text
-
-
-def _cluster_settings(service: ArgumentParser) -> None:
-    _setting(service, "--kubeconfig", "the cluster's kubeconfig, if not run inside it", metavar="FILE")
-    _setting(service, "--kube-context", "the context to use in it", metavar="NAME")
-    _setting(
-        service, "--system-namespace", "Roadstead's own namespace there", "roadstead-system", metavar="NAME"
-    )
-    _setting(
-        service,
-        "--managed-namespaces",
-        "selectors, with ; between them",
-        "roadstead.dev/managed=true;kueue.openshift.io/managed=true",
-        metavar="SELECTORS",
-    )
-    _setting(
-        service, "--manage-bare-pods", "in those, Pods with no owner must be queued too", action="store_true"
-    )
-    _setting(service, "--webhook-host", "the address that the webhook listens on", "127.0.0.1")
-    _setting(service, "--webhook-port", "the port that it listens on", "9443", type=_port)
-    _setting(service, "--webhook-service", "the Service by which the API server reaches it", metavar="NAME")
-    _setting(service, "--webhook-url", "or else its address (default: on loopback)", metavar="URL")
-    _setting(
-        service,
-        "--webhook-cert-dir",
-        "a folder with tls.crt, tls.key and ca.crt (default: it makes its own)",
-        type=Path,
-        metavar="DIR",
-    )
-
-
-def _service_commands(add: AddCommand) -> None:
-    intake = add("intake", "launcher.intake", "Run the intake service")
-    _setting(intake, "--host", "the address to listen on", "127.0.0.1")
-    _setting(intake, "--port", "the port to listen on", "7420", type=_port)
-    _setting(intake, "--token", "the bearer token that requests must carry")
-    _setting(intake, "--token-file", "a file that holds the token", type=Path, metavar="FILE")
-    _setting(intake, "--hub", "take jobs and queues from a Kubernetes cluster", action="store_true")
-    _setting(
-        intake,
-        "--default-cluster-queue",
-        "give each managed namespace a LocalQueue `default` that leads to it",
-        metavar="NAME",
-    )
-    quota = add("quota", "launcher.quota", "Run the quota service")
-    dispatch = add("dispatch", "launcher.dispatch", "Run the dispatch service")
-    agent = add("agent", "launcher.agent", "Run the agent of one cluster")
-    _setting(agent, "--cluster", "the cluster's name", required=True, metavar="NAME")
-    _setting(
-        agent, "--executor", "how jobs run", "kubernetes", choices=("kubernetes", "process", "simulated")
-    )
-    _setting(agent, "--labels", "the cluster's labels", metavar="KEY=VALUE,...")
-    _setting(agent, "--queues", "a file of the cluster's own queues", metavar="FILE")
-    _setting(
-        agent, "--default-flavor", "supply an empty ResourceFlavor called default-flavor", action="store_true"
-    )
-    _setting(agent, "--admission", "who admits on this cluster", "own", choices=("own", "kueue"))
-    _setting(agent, "--on-hub", "this cluster is the hub: run its jobs in place", action="store_true")
-    _setting(
-        agent, "--local-jobs", "queue jobs that are submitted straight to this cluster", action="store_true"
-    )
-    for service in (intake, agent):
-        _cluster_settings(service)
-    _setting(agent, "--create-namespaces", "create a job's namespace if it is missing", action="store_true")
-    _setting(agent, "--state-dir", "where the process executor keeps jobs and logs", type=Path, metavar="DIR")
-    for service in (intake, quota, dispatch, agent):
-        _setting(
-            service, "--nats-url", "NATS servers, separated by commas", "nats://127.0.0.1:4222", metavar="URL"
-        )
-        _setting(
-            service, "--log-level", "how much to log", "info", choices=("debug", "info", "warning", "error")
-        )
+def _access_commands(add: AddCommand) -> None:
+    audit = _client_command(add, "audit", "credentials.audit", "Show who changed what", targets=False)
+    audit.add_argument("--after", default="", metavar="SEQUENCE", help="default: the latest entries")
+    audit.add_argument("--limit", default="100", metavar="N", help="at most 1000")
+    audit.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    add = _commands_of(add("token", "", "Create, list or revoke tokens and signing keys"))
+    _client_command(add, "list", "credentials.list_credentials", "List every credential", targets=False)
+    create = _client_command(add, "create", "credentials.create_token", "Print a new token", targets=False)
+    create.add_argument("--role", required=True, choices=("admin", "submitter", "viewer", "dispatcher"))
+    create.add_argument("--namespaces", default="", metavar="A,B", help="where it applies (default: all)")
+    create.add_argument("--expires", default="", metavar="DURATION", help="such as 720h (default: never)")
+    revoke = _client_command(add, "revoke", "credentials.revoke_token", "Revoke a token", targets=False)
+    for command in (create, revoke):
+        command.add_argument("name", metavar="NAME")
+        command.add_argument("--signing-key", action="store_true", help="a key for signed submissions")

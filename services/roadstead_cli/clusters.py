@@ -1,4 +1,4 @@
-"""`cordon`, `uncordon` and `drain`. Each applies or deletes the cluster's Cordon object."""
+"""`cordon`, `uncordon`, `drain` and `cluster gone`. Each applies or deletes the cluster's Cordon object."""
 
 import json
 import time
@@ -8,7 +8,7 @@ from roadstead.api.quantity import parse_duration
 from roadstead.api.resources import BY_KIND
 from roadstead.client import Client, route
 from roadstead.errors import RoadsteadError
-from roadstead_cli.tables import Item
+from roadstead_cli.tables import Item, conditions
 from roadstead_cli.targets import connect
 
 _POLL_SECONDS = 0.25
@@ -18,16 +18,26 @@ def _cluster(client: Client, name: str) -> Item:
     return dict(client.call("GET", route("clusters", name.removeprefix("cluster/"))))
 
 
-def _apply_cordon(client: Client, name: str, *, drain: bool) -> None:
+def _apply_cordon(client: Client, name: str, *, drain: bool, gone: bool = False) -> None:
     head = {"apiVersion": BY_KIND["Cordon"].api_version, "kind": "Cordon", "metadata": {"name": name}}
-    client.call("POST", route("submit"), body=json.dumps(head | {"spec": {"drain": drain}}).encode())
-    print(f"cluster/{name} cordoned", flush=True)
+    client.call(
+        "POST", route("submit"), body=json.dumps(head | {"spec": {"drain": drain, "gone": gone}}).encode()
+    )
+    print(f"cluster/{name} {'declared gone' if gone else 'cordoned'}", flush=True)
 
 
 def cordon(args: Namespace) -> None:
     client = connect(args)
     cluster = _cluster(client, args.cluster)
     _apply_cordon(client, cluster["metadata"]["name"], drain=cluster["spec"]["draining"])
+
+
+def declare_gone(args: Namespace) -> None:
+    client = connect(args)
+    cluster = _cluster(client, args.cluster)
+    if conditions(cluster)["Active"]["status"] == "True":
+        raise RoadsteadError(f"the agent of {cluster['metadata']['name']} is connected; drain it instead")
+    _apply_cordon(client, cluster["metadata"]["name"], drain=False, gone=True)
 
 
 def uncordon(args: Namespace) -> None:

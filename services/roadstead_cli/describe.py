@@ -77,6 +77,7 @@ def _describe_workload(client: Client, workload: Item) -> None:
             and f"{wait['position']} of {wait['lineLength']} in ClusterQueue {queue}",
             "Outlook": _OUTLOOKS.get(wait.get("outlook", "")) if for_quota else "",
             "Preemption": account["preemption"],
+            "If lost": account["ifLost"],
         }
     )
     _section("Clusters", ("NAME", "STATE"), list(account["clusters"].items()))

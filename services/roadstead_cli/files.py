@@ -29,3 +29,11 @@ def read_manifests(names: list[str], *, recursive: bool = False) -> list[Documen
         places = ("standard input" if name == "-" else name for name in names)
         raise RoadsteadError(f"there are no manifests in {', '.join(places)}")
     return documents
+
+
+def write_private(path: Path, content: bytes) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    draft.unlink(missing_ok=True)
+    draft.touch(mode=0o600)
+    draft.write_bytes(content)
+    draft.replace(path)

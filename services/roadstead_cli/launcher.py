@@ -3,16 +3,20 @@
 import asyncio
 import gc
 import logging
+import re
 import signal
 from argparse import Namespace
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from roadstead.api.meta import check_dns_label, check_labels
 from roadstead.api.objects import DEFAULT_FLAVOR, read_object
+from roadstead.api.quantity import parse_duration
 from roadstead.api.selectors import parse_selector
+from roadstead.bus.connection import BusSettings
+from roadstead.bus.terms import first_error
 from roadstead.client import default_data_dir
 from roadstead.errors import RoadsteadError
 from roadstead.gate.registration import Scope, WebhookSettings
@@ -20,30 +24,55 @@ from roadstead_cli.files import read_source
 
 _SHUTDOWN_SECONDS = 8
 
+T = TypeVar("T")
+
+
+def bus_settings(args: Namespace) -> BusSettings:
+    return BusSettings(args.nats_url, args.nats_creds, args.nats_ca, int(getattr(args, "stream_replicas", 1)))
+
 
 def intake(args: Namespace) -> None:
-    from roadstead_intake.service import serve
+    from roadstead_intake.oidc import OidcSettings
+    from roadstead_intake.service import Settings, serve
 
     token = args.token_file.read_text() if args.token_file else args.token or ""
-    make_hub = None
+    keep_seconds, make_hub, oidc = parse_duration(args.keep_finished, "--keep-finished"), None, None
     if args.hub:  # Only then is the Kubernetes client loaded.
         from roadstead_intake.hub.service import Hub, HubSettings
 
         webhook, queue = _webhook_settings(args, "roadstead-hub"), args.default_cluster_queue or ""
-        make_hub = partial(Hub, HubSettings(webhook, args.kubeconfig, args.kube_context, queue))
-    _run(args, serve(args.nats_url, args.host, args.port, token.strip(), make_hub))
+        make_hub = partial(Hub, HubSettings(webhook, keep_seconds, args.kubeconfig, args.kube_context, queue))
+    if args.oidc_issuer:
+        oidc = OidcSettings(
+            args.oidc_issuer, args.oidc_audience, args.oidc_user_claim, args.oidc_groups_claim, args.oidc_ca
+        )
+    settings = Settings(
+        bus_settings(args),
+        args.host,
+        args.port,
+        token.strip(),
+        keep_seconds,
+        args.rate_limit,
+        args.tls_dir,
+        oidc,
+        args.bus_secret or "",
+        args.agent_nats_url or re.sub(r"//[^/,]*@", "//", args.nats_url),
+        args.default_flavor,
+        make_hub,
+    )
+    _run(args, serve(settings))
 
 
 def quota(args: Namespace) -> None:
     from roadstead_quota.service import serve
 
-    _run(args, serve(args.nats_url))
+    _run(args, serve(bus_settings(args)))
 
 
 def dispatch(args: Namespace) -> None:
     from roadstead_dispatch.service import serve
 
-    _run(args, serve(args.nats_url))
+    _run(args, serve(bus_settings(args), parse_duration(args.sweep_delay, "--sweep-delay")))
 
 
 def agent(args: Namespace) -> None:
@@ -55,7 +84,7 @@ def agent(args: Namespace) -> None:
     queues += read_queue_file(*read_source(args.queues)) if args.queues else []
     state_dir = args.state_dir or default_data_dir() / "workers" / args.cluster
     settings = Settings(
-        args.nats_url,
+        bus_settings(args),
         args.cluster,
         args.executor,
         state_dir,
@@ -67,8 +96,15 @@ def agent(args: Namespace) -> None:
         args.on_hub,
         args.admission == "kueue",
         _webhook_settings(args, "roadstead-agent") if args.local_jobs else None,
+        _words(args.namespaces),
+        _words(args.kinds),
+        args.system_namespace,
     )
     _run(args, serve(settings))
+
+
+def _words(text: str | None) -> tuple[str, ...]:
+    return tuple(filter(None, (word.strip() for word in (text or "").split(","))))
 
 
 def _webhook_settings(args: Namespace, name: str) -> WebhookSettings:
@@ -104,15 +140,27 @@ def _run(args: Namespace, service: Coroutine[Any, Any, None]) -> None:
         level=args.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
     )
     gc.set_threshold(50_000, 20, 100)  # A backlog is many long-lived objects, and nearly no cycles.
+    if (port := getattr(args, "status_port", None)) is not None:
+        service = _with_status(service, args.status_host, port)
+    run_async(_until_signalled(service))
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    """A failure that has a message for the user comes out of its task groups by itself."""
     try:
-        asyncio.run(_until_signalled(service))
+        return asyncio.run(work)
     except ExceptionGroup as group:
-        first: BaseException = group
-        while isinstance(first, ExceptionGroup):
-            first = first.exceptions[0]
-        if isinstance(first, RoadsteadError | OSError):
+        if isinstance(first := first_error(group), RoadsteadError | OSError):
             raise first from None
         raise
+
+
+async def _with_status(service: Coroutine[Any, Any, None], host: str, port: int) -> None:
+    from roadstead.status_server import serve_status
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(serve_status(host, port))
+        await service
 
 
 async def _until_signalled(service: Coroutine[Any, Any, None]) -> None:

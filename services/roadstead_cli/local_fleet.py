@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import secrets
+import shutil
 import socket
 import sys
 import time
@@ -14,10 +15,12 @@ from pathlib import Path
 
 import msgspec
 
-from roadstead.api.objects import DEFAULT_FLAVOR
+from roadstead.bus.accounts import SERVICES, Keys
 from roadstead.client import ApiError, Client, route
 from roadstead.errors import RoadsteadError
-from roadstead_cli.nats_server import find_nats_server, nats_config
+from roadstead_cli.bus_setup import Server, server_config
+from roadstead_cli.files import write_private
+from roadstead_cli.nats_server import find_nats_server
 from roadstead_cli.supervisor import Supervisor
 from roadstead_cli.tables import conditions
 from roadstead_cli.text import to_yaml
@@ -36,6 +39,8 @@ class Layout(msgspec.Struct, tag_field="format", tag=1):
     port: int = 0
     executor: str = "process"
     workers: list[str] = msgspec.field(default_factory=lambda: list(DEFAULT_WORKERS))
+    bus_secret: str = msgspec.field(default_factory=lambda: secrets.token_hex(32))
+    nats_port: int = 0
 
 
 @dataclass
@@ -65,21 +70,22 @@ def run_fleet(
             _choose_port(before.port, port),
             executor or before.executor,
             list(workers or before.workers),
+            before.bus_secret,
+            free_port(before.nats_port),
         )
+        write_private(data / "fleet.json", msgspec.json.encode(before))  # The streams are its secret's.
         supervisor = Supervisor(data / "logs", lock)
         stack.callback(supervisor.stop)
         client = Client(f"http://127.0.0.1:{layout.port}", layout.token)
         env = _start_manager(supervisor, data, layout, nats_server)
         _await(supervisor, lambda: all(client.call("GET", route("services")).values()))
         _refuse_to_strand_jobs(client, before, layout)
-        _write_private(data / "fleet.json", msgspec.json.encode(layout))
+        write_private(data / "fleet.json", msgspec.json.encode(layout))
         for name in layout.workers:
+            _issue_credential(client, data / "workers" / name)
             _start_agent(supervisor, data, name, layout.executor, workers[name] if workers else None, env)
         _await(supervisor, lambda: _connected(client).issuperset(layout.workers))
-        flavors = client.call("GET", route("resourceflavors"))["items"]
-        if not any(item["metadata"]["name"] == DEFAULT_FLAVOR["metadata"]["name"] for item in flavors):
-            client.call("POST", route("submit"), body=json.dumps(DEFAULT_FLAVOR).encode())
-        _write_private(
+        write_private(
             data / "context.yaml", to_yaml({"server": client.server, "token": layout.token}).encode()
         )
         yield LocalFleet(client, layout, supervisor)
@@ -95,13 +101,6 @@ def _lock(stack: ExitStack, path: Path, patience: float, problem: str) -> int:
         if time.monotonic() >= deadline:
             raise RoadsteadError(problem)
         time.sleep(0.05)
-
-
-def _write_private(path: Path, content: bytes) -> None:
-    draft = path.with_suffix(".new")
-    draft.touch(mode=0o600)
-    draft.write_bytes(content)
-    draft.replace(path)
 
 
 def free_port(preferred: int = 0) -> int:
@@ -133,31 +132,50 @@ def _start_manager(supervisor: Supervisor, data: Path, layout: Layout, nats_serv
     """Returns the environment in which a service finds the bus."""
     for folder in ("logs", "nats"):
         (data / folder).mkdir(mode=0o700, exist_ok=True)
-    # Whoever can reach the bus can have the process executor run a command, so it has a password too.
-    nats_port, password = free_port(), secrets.token_hex(24)
-    _write_private(data / "nats" / "nats.conf", nats_config(nats_port, password).encode())
+    address, keys = f"127.0.0.1:{layout.nats_port}", Keys(layout.bus_secret)
+    used = sum(each.stat().st_size for each in (data / "nats").rglob("*") if each.is_file())
+    server = Server(address, ".", used + int(0.9 * shutil.disk_usage(data).free))
+    write_private(data / "nats" / "nats.conf", server_config(layout.bus_secret, server).encode())
     env = {name: value for name, value in os.environ.items() if not name.startswith("ROADSTEAD_")}
     supervisor.start("nats", [str(Path(nats_server).absolute()), "-c", "nats.conf"], env, data / "nats")
-    env = env | {"ROADSTEAD_NATS_URL": f"nats://roadstead:{password}@127.0.0.1:{nats_port}"}
-    intake = [*_ROADSTEAD, "intake", f"--port={layout.port}"]
-    supervisor.start("intake", intake, env | {"ROADSTEAD_TOKEN": layout.token}, data)
+    env = env | {"ROADSTEAD_NATS_URL": f"nats://{address}"}
+    for user in SERVICES:
+        write_private(data / "nats" / f"{user}.creds", keys.service_credential(user).encode())
+    intake = [*_ROADSTEAD, "intake", f"--port={layout.port}", "--rate-limit=0", "--default-flavor"]
+    secret = {"ROADSTEAD_TOKEN": layout.token, "ROADSTEAD_BUS_SECRET": layout.bus_secret}
+    supervisor.start("intake", [*intake, "--nats-creds=nats/intake.creds"], env | secret, data)
     for service in ("quota", "dispatch"):
-        supervisor.start(service, [*_ROADSTEAD, service], env, data)
+        supervisor.start(service, [*_ROADSTEAD, service, f"--nats-creds=nats/{service}.creds"], env, data)
     return env
+
+
+def _issue_credential(client: Client, folder: Path) -> None:
+    """A new one at each start, so that no lost file or revocation keeps the fleet from coming up."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        asked = json.dumps({"kind": "cluster", "name": folder.name}).encode()
+        issued = client.call("POST", route("credentials"), body=asked)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        issued = client.call(
+            "POST", route("credentials", "cluster", folder.name, "rotation"), body=b'{"graceSeconds": 0}'
+        )
+    write_private(folder / "nats.creds", issued["secret"].encode())
 
 
 def _start_agent(
     supervisor: Supervisor, data: Path, name: str, executor: str, queues: bytes | None, env: dict[str, str]
 ) -> None:
     folder = Path("workers", name)
-    (data / folder).mkdir(mode=0o700, parents=True, exist_ok=True)
     if queues is not None or not (data / folder / "queues.yaml").exists():
-        _write_private(data / folder / "queues.yaml", queues or b"")
+        write_private(data / folder / "queues.yaml", queues or b"")
     flags = [
         f"--cluster={name}",
         f"--executor={executor}",
         f"--queues={folder / 'queues.yaml'}",
         f"--state-dir={folder}",
+        f"--nats-creds={folder / 'nats.creds'}",
     ]
     supervisor.start(f"agent-{name}", [*_ROADSTEAD, "agent", "--default-flavor", *flags], env, data)
 

@@ -1,6 +1,5 @@
 """Finds a nats-server, or fetches one into the user's cache."""
 
-import json
 import os
 import re
 import shutil
@@ -62,12 +61,3 @@ def _is_usable(program: str) -> bool:
         return False
     match = re.search(r"v(\d+)\.(\d+)\.(\d+)", said)
     return match is not None and tuple(map(int, match.groups())) >= OLDEST
-
-
-def nats_config(port: int, password: str) -> str:
-    """For a server on loopback that keeps its streams in its working folder."""
-    return (
-        f'listen: "127.0.0.1:{port}"\n'
-        'jetstream { store_dir: "." }\n'
-        f"authorization {{ user: roadstead, password: {json.dumps(password)} }}\n"
-    )

@@ -3,7 +3,15 @@
 from msgspec.structs import replace
 
 from roadstead.api.settings import RequeuingStrategy
-from roadstead.protocol.records import PODS_READY_TIMEOUT, Attempt, Ending, Eviction, Report, Reservation
+from roadstead.protocol.records import (
+    CLUSTER_LOST,
+    PODS_READY_TIMEOUT,
+    Attempt,
+    Ending,
+    Eviction,
+    Report,
+    Reservation,
+)
 
 _ATTEMPTS_REMEMBERED = 10
 _LONGEST_MESSAGE = 2000
@@ -32,6 +40,11 @@ def begin(held: Reservation, last: Attempt | None, cluster: str, now: float) -> 
 
 def end_evicted(attempt: Attempt, eviction: Eviction, now: float) -> Attempt:
     return replace(attempt, ending=Ending("stopped", now, eviction.reason, eviction.message, eviction))
+
+
+def end_lost(attempt: Attempt, eviction: Eviction | None, why: str, now: float) -> Attempt:
+    message = f"Cluster {attempt.cluster} {why}. The job will restart from the beginning."
+    return replace(attempt, ending=Ending("stopped", now, CLUSTER_LOST, message, eviction), needed={})
 
 
 def end_reported(

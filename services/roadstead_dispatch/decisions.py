@@ -12,9 +12,10 @@ from roadstead.api.quantity import parse_amount
 from roadstead.fleet.clusters import ClusterIndex
 from roadstead.protocol.machine import MAX_BATCH_BYTES, Effect, Write, encoded_size, in_batches
 from roadstead.protocol.records import Decision, Presence, Record
-from roadstead.protocol.streams import DECISIONS, PRESENCE, Stream, name_token
+from roadstead.protocol.streams import DECISIONS, PRESENCE, Stream, cluster_of, name_token
 from roadstead_dispatch.connections import Connections
 from roadstead_dispatch.placement import UNREACHABLE, Candidate, Evaluation
+from roadstead_dispatch.silence import Silence
 
 # Tolerations and add-on scores run out with no event to say so.
 _REVIEW_SECONDS = 1.0
@@ -23,17 +24,35 @@ T = TypeVar("T")
 
 
 class Decisions:
-    def __init__(self, index: ClusterIndex, connections: Connections, traceparent: str) -> None:
+    def __init__(
+        self, index: ClusterIndex, connections: Connections, silence: Silence, traceparent: str
+    ) -> None:
         self._index = index
         self._connections = connections
+        self._silence = silence
+        self._presences: dict[str, Presence] = {}
+        self._latest: dict[str, tuple[int, Record]] = {}
         self._traceparent = traceparent
         self._review_at = 0.0
         self._taints_seen: dict[tuple[str, ocm.ClusterTaint], float] = {}
         self._unwritten: dict[str, Write] = {}
         self._writing: set[str] = set()
 
-    def on_stored(self, subject: str) -> None:
-        self._writing.discard(subject)
+    def on_record(self, subject: str, seq: int, record: Record) -> None:
+        """Whoever wrote it, the last one stored is what quota believes, and so what must be put right."""
+        if seq > self._latest.get(subject, (0, None))[0]:
+            self._latest[subject] = (seq, record)
+        if subject not in self._writing and subject not in self._unwritten:
+            self._believe(subject, self._latest[subject][1])
+
+    def on_stored(self, write: Write, seq: int) -> None:
+        self._writing.discard(write.subject)
+        self.on_record(write.subject, seq, write.record)
+
+    def _believe(self, subject: str, record: Record) -> None:
+        self._index.apply(subject, record)
+        if isinstance(record, Presence):
+            self._presences[cluster_of(subject)] = record
 
     def step(self, catalog: Catalog, now: float, *, changed: bool) -> list[Effect]:
         if changed or now >= self._review_at:
@@ -48,10 +67,12 @@ class Decisions:
         """After a restart each cluster is as it last was, until it is heard or has had the time to be."""
         for name in self._index.workers:
             was_absent, cluster = name in self._index.absent, self._connections.cluster(name)
-            if (
-                not cluster.connected and (was_absent or self._connections.lost_at(name) is not None)
-            ) != was_absent:
-                self._store(PRESENCE, name, Presence(not was_absent))
+            absent = not cluster.connected and (was_absent or self._connections.lost_at(name) is not None)
+            stored, seq = self._presences.get(name, Presence(False)), self._silence.lease_seqs.get(name, 0)
+            seconds = self._silence.seconds.get(name, 0.0)
+            counted = stored.silent_seconds if stored.lease_seq == seq else 0.0
+            if absent != was_absent or seconds > max(counted + 2, counted * 1.02):
+                self._store(PRESENCE, name, Presence(absent, seconds, seq))
 
     def _review(self, catalog: Catalog, now: float) -> None:
         decided, keys, supplied = self._index.decisions, catalog.placement_keys(), catalog.hub_decisions()
@@ -86,7 +107,7 @@ class Decisions:
         write = Write(
             stream, stream.subject(name_token(name)), replace(record, traceparent=self._traceparent), None
         )
-        self._index.apply(write.subject, write.record)
+        self._believe(write.subject, write.record)
         self._unwritten[write.subject] = write
 
     def _capped(self, by_cluster: dict[str, T]) -> dict[str, T]:

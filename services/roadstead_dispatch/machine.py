@@ -1,17 +1,28 @@
 """Takes each reservation through its attempt: offer, grant, perhaps revoke, close."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from roadstead.api.settings import WaitForPodsReady
-from roadstead.errors import RoadsteadError
-from roadstead.protocol.machine import Agenda, Effect, Machine, Write
-from roadstead.protocol.messages import ClusterView, Heartbeat, Question, RoundView
+from roadstead.errors import StartAgainError
+from roadstead.fleet.lost import deadlines
+from roadstead.protocol.machine import Agenda, Effect, Fetch, Machine, Write
+from roadstead.protocol.messages import (
+    LEASE_SECONDS,
+    SWEEP_DELAY_SECONDS,
+    ClusterView,
+    Heartbeat,
+    Question,
+    RoundView,
+)
 from roadstead.protocol.records import (
+    RESULTS,
     Attempt,
     Claim,
     Decision,
+    Eviction,
     Grant,
     LedgerEntry,
     ObjectRecord,
@@ -22,24 +33,42 @@ from roadstead.protocol.records import (
     Workload,
     uid_of,
 )
-from roadstead.protocol.streams import ATTEMPTS, GRANTS, cluster_of, parse_run_subject, run_subject
-from roadstead.protocol.views import LedgerView, ObjectView, WorkloadView
+from roadstead.protocol.streams import (
+    ATTEMPTS,
+    GRANTS,
+    REPORTS,
+    Stream,
+    cluster_of,
+    parse_run_subject,
+    run_subject,
+)
+from roadstead.protocol.views import Forgetting, LedgerView, ObjectView, WorkloadView
 from roadstead_dispatch import attempts
 from roadstead_dispatch.manifests import Manifests
 from roadstead_dispatch.placing import Placer
+from roadstead_dispatch.sweeper import Sweeper
+
+_REVIEW_SECONDS = 0.5
 
 
 class DispatchMachine(Machine):
-    def __init__(self, secret: Callable[[], str], traceparent: str = "") -> None:
+    def __init__(
+        self, secret: Callable[[], str], traceparent: str = "", sweep_delay: float = SWEEP_DELAY_SECONDS
+    ) -> None:
         """`secret` gives unguessable text that is safe in a subject."""
         self._objects = ObjectView()
         self._workloads = WorkloadView()
+        self._forgetting = Forgetting(self._workloads)
         self._ledger = LedgerView()
         self._attempts: dict[str, tuple[Attempt, int]] = {}
         self._reports: dict[tuple[str, str], Report] = {}
         self._grants: dict[str, str] = {}
-        """The state that this leader has written for each workload's present grant."""
-        self._writing: set[str] = set()
+        """By run key, the state that this leader has written for each grant that it is minding."""
+        self._writing: dict[str, Record] = {}
+        self._open: dict[str, set[str]] = defaultdict(set)
+        """By cluster, the workloads that it has."""
+        self._sweeper = Sweeper(sweep_delay)
+        self._review_at = 0.0
         self._manifests = Manifests()
         self._agenda = Agenda()
         self._placer = Placer(self._objects, self._manifests, self._agenda, secret, traceparent)
@@ -47,54 +76,101 @@ class DispatchMachine(Machine):
 
     def on_record(self, subject: str, seq: int, record: Record) -> None:
         if isinstance(record, Report):
-            self._on_report(*parse_run_subject(subject), record)
+            self._on_report(subject, seq, record)
         elif isinstance(record, Claim):
             if (uid := self._placer.rounds.on_claim(subject, record.token)) is not None:
                 self._agenda.add(uid)
         elif isinstance(record, Workload):
-            self._manifests.offer(record, likely_needed=record.uid not in self._attempts)
-            self._agenda.add_all((*self._workloads.apply(seq, record), record.uid))
+            self._on_workload(subject, seq, record)
         elif isinstance(record, LedgerEntry):
             self._agenda.add_all(self._ledger.apply(record))
         elif isinstance(record, Attempt):
-            self._attempts[record.uid] = (record, seq)
-            self._agenda.add(record.uid)
+            self._on_attempt(seq, record)
+        elif isinstance(record, Grant):
+            self._on_grant(subject, seq, record)
         elif isinstance(record, ObjectRecord):
             self._objects.apply(seq, record)
         else:
-            self._placer.index.apply(subject, record)
+            self._placer.on_record(subject, seq, record)
 
-    def _on_report(self, cluster: str, key: str, report: Report) -> None:
-        uid = uid_of(key)
-        attempt = self._attempt(uid)
+    def _on_workload(self, subject: str, seq: int, workload: Workload) -> None:
+        if seq >= self._workloads.seq(workload.key):
+            self._manifests.offer(workload, likely_needed=workload.uid not in self._attempts)
+            self._sweeper.note_workload(workload.uid, subject, seq)
+            self._agenda.add_all((*self._workloads.apply(seq, workload), workload.uid))
+
+    def _on_attempt(self, seq: int, attempt: Attempt) -> None:
+        """It may be one that an earlier leader had sent. Compare-and-set makes either's word the truth."""
+        uid, (old, known_seq) = attempt.uid, self._attempts.get(attempt.uid, (None, 0))
+        if seq <= known_seq:
+            return
+        self._attempts[uid] = (attempt, seq)
+        self._sweeper.note(ATTEMPTS, uid, ATTEMPTS.subject(uid), seq)
+        self._agenda.add(uid)
+        if old is not None and old.ending is None and (attempt.ending or attempt.number != old.number):
+            self._open[old.cluster].discard(uid)
+            self._reports.pop((old.cluster, old.key), None)
+            self._grants.pop(old.key, None)
+        if attempt.ending is None:
+            self._open[attempt.cluster].add(uid)
+        if self._review_at and self._writing.get(uid) != attempt:
+            self._placer.drop(uid)
+            if attempt.ending is None:  # Its report may have come first, and been passed over.
+                self._effects.append(Fetch(REPORTS, run_subject(REPORTS, attempt.cluster, attempt.key)))
+
+    def _on_grant(self, subject: str, seq: int, grant: Grant | None) -> None:
+        uid = uid_of(parse_run_subject(subject)[1])
+        self._sweeper.note(GRANTS, uid, subject, seq)
+        if grant is not None and grant.state == "discarded":
+            self._sweeper.note_answered(subject)
+        self._agenda.add(uid)
+
+    def on_skipped(self, stream: Stream, seq: int) -> None:
+        self._sweeper.pin(stream, seq)
+
+    def on_erased(self) -> None:
+        self._sweeper.on_erased()
+
+    def _on_report(self, subject: str, seq: int, report: Report) -> None:
+        cluster, key = parse_run_subject(subject)
+        attempt = self._attempt(uid := uid_of(key))
+        if not self._sweeper.note(REPORTS, uid, subject, seq) and (cluster, key) in self._reports:
+            return
+        if report.outcome is not None:
+            self._sweeper.note_answered(run_subject(GRANTS, cluster, key))
         # A report follows a grant, which follows the attempt record, and only dispatch writes those.
         if attempt and attempt.ending is None and (attempt.cluster, attempt.key) == (cluster, key):
             self._reports[cluster, key] = report
-            self._agenda.add(uid)
+        self._agenda.add(uid)
 
     def on_message(self, subject: str, message: Part) -> None:
         if isinstance(message, Heartbeat):
             self._placer.on_heartbeat(cluster_of(subject), message)
 
     def on_stored(self, write: Write, seq: int) -> None:
-        record = write.record
-        if isinstance(record, Attempt):
-            self._attempts[record.uid] = (record, seq)
-            self._written(record.uid)
-        elif isinstance(record, Grant):
-            uid = uid_of(parse_run_subject(write.subject)[1])
-            self._grants[uid] = record.state
-            self._written(uid)
-        else:
-            self._placer.decisions.on_stored(write.subject)
+        self._on_verdict(write, seq, write.record)
 
     def on_conflict(self, write: Write, seq: int, current: Record | None) -> None:
-        if write.stream is ATTEMPTS:
-            raise RoadsteadError("another dispatch service is writing attempts")
-        self.on_stored(write, seq)  # An earlier leader wrote this grant.
+        """Another leader wrote first."""
+        if write.stream is ATTEMPTS and current is None:
+            raise StartAgainError("an attempt has been swept by another dispatch service")
+        self._on_verdict(write, seq, current)
 
-    def _written(self, uid: str) -> None:
-        self._writing.discard(uid)
+    def _on_verdict(self, write: Write, seq: int, stored: Record | None) -> None:
+        if isinstance(write.record, Grant):
+            key = parse_run_subject(write.subject)[1]
+            self._on_grant(write.subject, seq, stored if isinstance(stored, Grant) else None)
+            uid, self._grants[key] = (
+                uid_of(key),
+                "abandoned" if write.record.abandoned else write.record.state,
+            )
+        elif isinstance(stored, Attempt):
+            self._on_attempt(seq, stored)
+            uid = stored.uid
+        else:
+            self._placer.decisions.on_stored(write, seq)
+            return
+        del self._writing[uid]
         self._agenda.add(uid)
 
     def on_reconnect(self) -> None:
@@ -102,11 +178,50 @@ class DispatchMachine(Machine):
 
     def step(self, now: float) -> list[Effect]:
         self._effects += self._placer.survey(now)
+        if now >= self._review_at:
+            self._review(now)
         for uid in self._agenda.take(now):
             if uid not in self._writing:
                 self._reconcile(uid, now)
         effects, self._effects = self._effects, []
         return effects + self._manifests.flush() + self._placer.connections.flush()
+
+    def _review(self, now: float) -> None:
+        self._review_at = now + _REVIEW_SECONDS
+        for cluster, uids in self._open.items():
+            self._placer.silence.expect(cluster)
+            if cluster in self._placer.silence.seconds:
+                self._agenda.add_all(uid for uid in uids if self._loss(self._attempts[uid][0]))
+        swept, erasures = self._sweeper.step(now, self._is_over, self._is_away)
+        for uid in swept:
+            if (attempt := self._attempts.pop(uid, None)) is not None:
+                self._grants.pop(attempt[0].key, None)
+        self._effects += erasures
+        self._forgetting.look(now, ())
+
+    def _is_gone(self, cluster: str) -> bool:
+        cordon = self._objects.catalog.get("Cordon", cluster)
+        return cordon is not None and cordon.body.spec.gone
+
+    def _is_away(self, cluster: str) -> bool:
+        return cluster in self._placer.index.absent and not self._is_gone(cluster)
+
+    def _loss(self, attempt: Attempt) -> str:
+        """Why its cluster is given up, if it is."""
+        silent = self._placer.silence.seconds.get(attempt.cluster, 0.0)
+        if silent >= LEASE_SECONDS and self._is_gone(attempt.cluster):
+            return "was declared gone"
+        return f"was silent for {attempt.lost_after:g}s" if 0 < attempt.lost_after <= silent else ""
+
+    def _is_over(self, uid: str) -> bool:
+        """Its workload has been deleted, and nothing is left to be done about it."""
+        last = self._attempt(uid)
+        return not (
+            uid in self._workloads.live
+            or uid in self._ledger.reservations
+            or uid in self._writing
+            or (last is not None and (last.ending is None or (last.result and not last.discarded)))
+        )
 
     def _attempt(self, uid: str) -> Attempt | None:
         return self._attempts[uid][0] if uid in self._attempts else None
@@ -119,8 +234,10 @@ class DispatchMachine(Machine):
             self._place(held, last, now)
         elif uid not in self._workloads.live:
             self._manifests.forget(uid)
-            if last is not None and last.result and self._workloads.is_deleted(uid, last.workload):
+            if last is not None and last.result and not last.discarded and self._sweeper.is_sure:
                 self._discard(last)
+            elif self._sweeper.is_sure:
+                self._sweeper.schedule(uid, now)
 
     def _place(self, held: Reservation, last: Attempt | None, now: float) -> None:
         workload, outcome = self._workloads.live.get(held.uid), None
@@ -130,28 +247,36 @@ class DispatchMachine(Machine):
             self._placer.drop(held.uid)
         else:
             outcome = self._placer.place(workload, held, last, now)
-        if isinstance(outcome, str):
-            self._write_attempt(attempts.begin(held, last, outcome, now))
-        elif eviction := held.eviction or outcome:
+        if isinstance(outcome, str) and workload is not None:
+            lost_after, fence_after = deadlines(workload.if_lost, held.admission.queue, self._objects.catalog)
+            begun = attempts.begin(held, last, outcome, now)
+            self._write_attempt(replace(begun, lost_after=lost_after, fence_after=fence_after))
+        elif isinstance(eviction := held.eviction or outcome, Eviction):
             self._write_attempt(attempts.end_evicted(attempts.begin(held, last, "", now), eviction, now))
 
     def _mind_open(self, attempt: Attempt, held: Reservation | None, now: float) -> None:
         uid, key = attempt.uid, (attempt.cluster, attempt.key)
         self._placer.rounds.close(uid, attempt.cluster)
         report, eviction = self._reports.get(key), held.eviction if held else None
+        written, revocation = self._grants.get(attempt.key), Grant("revoked", traceparent=attempt.traceparent)
         if report is not None and report.outcome is not None:
-            del self._reports[key]
-            self._grants.pop(uid, None)
+            if report.outcome not in RESULTS and written not in ("revoked", "abandoned"):
+                self._write_grant(attempt, revocation, None)  # No grant to run may outlive its attempt.
+                return
             self._manifests.forget(uid)
             settings = self._objects.catalog.settings.wait_for_pods_ready or WaitForPodsReady()
             self._write_attempt(
                 attempts.end_reported(attempt, report, eviction, settings.requeuing_strategy, now)
             )
+        elif (loss := self._loss(attempt)) and written != "abandoned":
+            self._write_grant(attempt, replace(revocation, abandoned=True), None)
+        elif loss:
+            self._write_attempt(attempts.end_lost(attempt, eviction, loss, now))
         elif eviction is not None:
-            if self._grants.get(uid) != "revoked":
-                self._write_grant(attempt, Grant("revoked", traceparent=attempt.traceparent), None)
+            if written not in ("revoked", "abandoned"):
+                self._write_grant(attempt, revocation, None)
         elif report is None:
-            if held is not None and uid not in self._grants:
+            if held is not None and written is None:
                 self._grant(attempt, held)
         elif report.needed != attempt.needed:
             self._write_attempt(replace(attempt, needed=report.needed))
@@ -162,22 +287,24 @@ class DispatchMachine(Machine):
         if (terms := self._manifests.terms(workload, held)) is None:
             return
         self._manifests.forget(attempt.uid)
-        grant = replace(terms, job=self._placer.posting(workload, held))
+        grant = replace(
+            terms, job=replace(self._placer.posting(workload, held), fence_after=attempt.fence_after)
+        )
         self._write_grant(attempt, grant, 0)  # Only where there is none, so it can never undo a revocation.
 
     def _discard(self, attempt: Attempt) -> None:
-        if self._grants.pop(attempt.uid, None) == "discarded":
+        if self._grants.pop(attempt.key, None) == "discarded":
             self._write_attempt(replace(attempt, discarded=True))
-        elif not attempt.discarded:
+        else:
             self._write_grant(attempt, Grant("discarded", traceparent=attempt.traceparent), None)
 
     def _write_attempt(self, attempt: Attempt) -> None:
-        self._writing.add(attempt.uid)
+        self._writing[attempt.uid] = attempt
         seq = self._attempts[attempt.uid][1] if attempt.uid in self._attempts else 0
         self._effects.append(Write(ATTEMPTS, ATTEMPTS.subject(attempt.uid), attempt, seq))
 
     def _write_grant(self, attempt: Attempt, grant: Grant, expect: int | None) -> None:
-        self._writing.add(attempt.uid)
+        self._writing[attempt.uid] = grant
         self._effects.append(Write(GRANTS, run_subject(GRANTS, attempt.cluster, attempt.key), grant, expect))
 
     def describe_rounds(self, question: Question, now: float) -> dict[str, RoundView]:

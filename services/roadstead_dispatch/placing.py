@@ -9,13 +9,27 @@ from roadstead.fleet.clusters import ClusterIndex
 from roadstead.fleet.fleet_map import FleetMap
 from roadstead.protocol.machine import Agenda, Effect
 from roadstead.protocol.messages import Heartbeat, RoundView
-from roadstead.protocol.records import NO_MANIFEST, Attempt, Eviction, Posting, Reservation, Workload, uid_of
+from roadstead.protocol.records import (
+    NO_MANIFEST,
+    Attempt,
+    ClusterRecord,
+    Eviction,
+    Lease,
+    Posting,
+    Presence,
+    Record,
+    Reservation,
+    Workload,
+    uid_of,
+)
+from roadstead.protocol.streams import cluster_of
 from roadstead.protocol.views import ObjectView
 from roadstead_dispatch.connections import Connections
 from roadstead_dispatch.decisions import Decisions
 from roadstead_dispatch.manifests import Manifests
 from roadstead_dispatch.nomination import Nomination, Nominator
 from roadstead_dispatch.rounds import Rounds, posting
+from roadstead_dispatch.silence import Silence
 from roadstead_dispatch.widening import Widening
 
 # Quota reads the same facts a moment apart. Without this pause the two could pass a job back and forth.
@@ -34,13 +48,24 @@ class Placer:
         self.index = ClusterIndex()
         self.connections = Connections(secret())
         self.rounds = Rounds(self.connections, secret)
-        self.decisions = Decisions(self.index, self.connections, traceparent)
+        self.silence = Silence()
+        self.decisions = Decisions(self.index, self.connections, self.silence, traceparent)
         self._objects = objects
         self._manifests = manifests
         self._agenda = agenda
         self._unplaced: dict[str, Widening] = {}
         self._map = FleetMap(objects.catalog, self.index)
         self._mapped_at = (-1, -1)
+
+    def on_record(self, subject: str, seq: int, record: Record) -> None:
+        if isinstance(record, Lease):
+            self.silence.on_lease(subject, seq, record)
+        elif isinstance(record, ClusterRecord):
+            self.index.apply(subject, record)
+        else:
+            if isinstance(record, Presence):
+                self.silence.restore(cluster_of(subject), record)
+            self.decisions.on_record(subject, seq, record)
 
     def on_heartbeat(self, cluster: str, heartbeat: Heartbeat) -> None:
         self.connections.on_heartbeat(cluster, heartbeat)

@@ -5,8 +5,11 @@ import logging
 import secrets
 from functools import partial
 
-from roadstead.bus.connection import connect, persist
+from roadstead.bus.connection import Bus, BusSettings
+from roadstead.bus.lease import Election
+from roadstead.bus.porter import serve_agents
 from roadstead.bus.shell import Shell
+from roadstead.bus.terms import lead_one_term, serve_in_terms
 from roadstead.protocol.messages import (
     ALL_HEARTBEATS,
     DISPATCH_CLUSTERS,
@@ -19,6 +22,8 @@ from roadstead.protocol.streams import (
     CLAIMS,
     CLUSTERS,
     DECISIONS,
+    GRANTS,
+    LEASES,
     LEDGER,
     OBJECTS,
     PRESENCE,
@@ -31,17 +36,24 @@ from roadstead_dispatch.machine import DispatchMachine
 log = logging.getLogger(__name__)
 
 
-async def serve(nats_url: str) -> None:
-    machine = DispatchMachine(partial(secrets.token_hex, 12), Tracer("dispatch").mark("lead"))
-    async with connect(nats_url, "dispatch") as bus, asyncio.TaskGroup() as tasks:
-        await persist("create the streams", bus.create_streams)
-        shell = Shell(bus, machine, tasks)
+async def serve(settings: BusSettings, sweep_delay: float) -> None:
+    async def term(bus: Bus) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            await serve_agents(bus, tasks)
+            await lead_one_term(Election(bus, "dispatch"), partial(_lead, bus, sweep_delay))
+
+    await serve_in_terms(settings, "dispatch", term)
+
+
+async def _lead(bus: Bus, sweep_delay: float, election: Election) -> None:
+    machine = DispatchMachine(partial(secrets.token_hex, 12), Tracer("dispatch").mark("lead"), sweep_delay)
+    async with asyncio.TaskGroup() as tasks:
+        shell = Shell(bus, machine, tasks, election.is_held)
+        # Its own streams are followed, since what an earlier leader had sent may yet arrive.
         # Attempts come first: they say which reports and manifests are still of any use.
-        await shell.replay(ATTEMPTS)
-        await shell.replay(DECISIONS)
-        await shell.replay(PRESENCE)
-        for stream in (REPORTS, LEDGER, WORKLOADS, OBJECTS, CLUSTERS):
+        for stream in (ATTEMPTS, DECISIONS, PRESENCE, LEASES, REPORTS, LEDGER, WORKLOADS, OBJECTS, CLUSTERS):
             await shell.follow(stream)
+        await shell.replay(GRANTS)
         await shell.follow(CLAIMS, from_now=True)
         await shell.listen(ALL_HEARTBEATS, Heartbeat)
         await shell.serve_fresh(DISPATCH_ROUNDS, machine.describe_rounds)

@@ -10,13 +10,14 @@ from roadstead.api.documents import Manifest
 from roadstead.jobs.rules import NOT_PREEMPTIBLE
 from roadstead.protocol.messages import AGENT_PODS, AGENT_WAITS, DISPATCH_ROUNDS, QUOTA_JOBS, RoundView
 from roadstead.protocol.records import Attempt, PodView, Workload, run_key
+from roadstead_intake.access import Namespaces, redacted
 from roadstead_intake.reads import Reads
 from roadstead_intake.render import timestamp, wait_of
 from roadstead_intake.store import Store
 from roadstead_intake.view import Standing
 
 
-async def give_account(standing: Standing, store: Store) -> Manifest:
+async def give_account(standing: Standing, store: Store, visible: Namespaces) -> Manifest:
     uid, held, placed, reads = standing.workload.uid, standing.held, standing.placed, Reads(store)
     offer = (await reads.ask(DISPATCH_ROUNDS, [uid], detailed=True)).get(uid) or RoundView("")
     clusters, wait = dict(offer.passed_over), None
@@ -42,13 +43,21 @@ async def give_account(standing: Standing, store: Store) -> Manifest:
             wait = Wait("Waiting", "PendingEvaluation", silence)
         wait = wait_of(standing, wait)
     story = {
-        "waiting": wait,
-        "clusters": dict(sorted(clusters.items())),
+        "waiting": wait and msgspec.structs.replace(wait, message=redacted(wait.message, visible)),
+        "clusters": {name: redacted(said, visible) for name, said in sorted(clusters.items())},
         "pods": pods,
-        "attempts": _attempts(standing),
+        "attempts": _attempts(standing, visible),
         "preemption": _preemption(standing.workload),
+        "ifLost": _if_lost(placed) if placed and placed.ending is None else None,
     }
     return dict(msgspec.to_builtins(story))
+
+
+def _if_lost(attempt: Attempt) -> str:
+    if not attempt.lost_after:
+        return "It waits until the cluster returns, or is declared gone."
+    fenced = f"stopped there after {attempt.fence_after:g}s, and " if attempt.fence_after else ""
+    return f"It is {fenced}queued again after {attempt.lost_after:g}s of silence."
 
 
 def _preemption(workload: Workload) -> str:
@@ -96,7 +105,7 @@ async def _ask_agents(reads: Reads, clusters: Iterable[str], key: str, otherwise
     return dict(await asyncio.gather(*map(ask, clusters)))
 
 
-def _attempts(standing: Standing) -> list[Manifest]:
+def _attempts(standing: Standing, visible: Namespaces) -> list[Manifest]:
     last = standing.last
     attempts: list[Manifest] = [
         {
@@ -106,7 +115,7 @@ def _attempts(standing: Standing) -> list[Manifest]:
             "endedAt": timestamp(past.ending.at),
             "outcome": past.ending.outcome,
             "reason": past.ending.reason,
-            "message": past.ending.message,
+            "message": redacted(past.ending.message, visible if past.ending.outcome == "stopped" else None),
             "preemptedBy": past.ending.eviction.by or None if past.ending.eviction else None,
         }
         for past in (last.history if last else ())

@@ -11,14 +11,13 @@ from roadstead.protocol.messages import (
     Finding,
     Question,
 )
-from roadstead.protocol.streams import STREAMS
 from roadstead_intake.reads import Reads
 from roadstead_intake.store import Store
 
 HubCheck = Callable[[], Awaitable[list[Finding]]]
 
 _AGENT_SECONDS = 20.0
-_NEARLY_FULL = 0.9
+_NEARLY_FULL = 0.7
 
 
 async def check_fleet(store: Store, check_hub: HubCheck | None) -> dict[str, list[Finding]]:
@@ -47,18 +46,9 @@ async def check_fleet(store: Store, check_hub: HubCheck | None) -> dict[str, lis
 
 
 async def _check_bus(store: Store) -> list[Finding]:
-    account = await store.bus.api("INFO")
-    room = [("JetStream's storage", account["storage"], account["limits"]["max_storage"])]
-    for stream in STREAMS:
-        info = await store.bus.api(f"STREAM.INFO.{stream.name}")
-        room.append((f"stream {stream.name}", info["state"]["bytes"], info["config"]["max_bytes"]))
-    return [
-        Finding(
-            "bus", "problem", f"{what} is {used / limit:.0%} full", "Raise its limit, or delete finished jobs"
-        )
-        for what, used, limit in room
-        if 0 < _NEARLY_FULL * limit < used
-    ] or [Finding("bus", "ok", "JetStream answers, and has every stream")]
+    if shortage := await store.bus.shortage(_NEARLY_FULL):
+        return [Finding("bus", "problem", shortage, "Raise its limit, or keep finished jobs for less time")]
+    return [Finding("bus", "ok", "JetStream answers, and has room")]
 
 
 async def _check_agent(store: Store, cluster: str) -> list[Finding]:

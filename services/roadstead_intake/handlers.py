@@ -5,122 +5,56 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 from aiohttp import web
 
-from roadstead.api.decode import convert
-from roadstead.api.documents import Manifest, read_documents, read_values
-from roadstead.api.meta import DEFAULT_NAMESPACE, check_dns_label
+from roadstead.api.documents import Manifest, read_documents
+from roadstead.api.objects import ConfigObject
 from roadstead.api.quantity import parse_duration
-from roadstead.api.resources import CLUSTERS, find_resource
-from roadstead.api.selectors import parse_selector
-from roadstead.bus.connection import UnavailableError
-from roadstead.errors import InvalidError, NotFoundError
+from roadstead.api.resources import CLUSTERS
+from roadstead.errors import InvalidError
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.reading import Item, read_items
 from roadstead.protocol.messages import DISPATCH_ROUNDS, QUOTA_JOBS, LogRequest
 from roadstead.protocol.records import Workload
 from roadstead_intake import edits, watching
 from roadstead_intake.account import give_account
-from roadstead_intake.checkup import HubCheck, check_fleet
 from roadstead_intake.logs import choose_attempt, log_lines
 from roadstead_intake.reads import Reads
+from roadstead_intake.requests import (
+    CALLER,
+    IDEMPOTENCY_KEY,
+    STORE,
+    json_response,
+    one_job,
+    read_body,
+    read_count,
+    read_flag,
+    read_namespace,
+    read_selection,
+    stream,
+)
 from roadstead_intake.store import Store
-from roadstead_intake.view import Selection, Standing, workload_name
-
-STORE = web.AppKey("store", Store)
-HUB_CHECK: web.AppKey[HubCheck] = web.AppKey("hub check")
+from roadstead_intake.view import Selection, workload_name
 
 # A larger body is parsed in a thread, so that other requests are served meanwhile.
 _INLINE_BYTES = 128 * 2**10
 
-T = TypeVar("T")
-
-
-def json_response(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
-
-
-def _flag(request: web.Request, name: str) -> bool:
-    value = request.query.get(name, "false").lower()
-    if value not in ("true", "1", "all", "false", "0"):
-        raise InvalidError(name, "must be true or false")
-    return value not in ("false", "0")
-
-
-def _count(request: web.Request, name: str) -> int | None:
-    if (text := request.query.get(name)) is not None and not (
-        text.isascii() and text.isdigit() and len(text) < 10
-    ):
-        raise InvalidError(name, "must be a whole number, 0 or more")
-    return None if text is None else int(text)
-
-
-def _namespace(request: web.Request) -> str:
-    if namespace := request.query.get("namespace", ""):
-        check_dns_label(namespace, "namespace")
-    return namespace
-
-
-def _selection(request: web.Request) -> Selection:
-    added = request.app[STORE].view.job_resources
-    resource = find_resource(
-        request.match_info.get("resource") or request.query.get("resource", "workloads"), added()
-    )
-    names = (
-        (request.match_info["name"],)
-        if "name" in request.match_info
-        else tuple(request.query.getall("name", ()))
-    )
-    selector = request.query.get("labelSelector")
-    return Selection(
-        resource,
-        _namespace(request) or (DEFAULT_NAMESPACE if names else ""),
-        names,
-        parse_selector(selector, "labelSelector") if selector else None,
-        find_resource(request.query["kind"], added()).kind if request.query.get("kind") else "",
-    )
-
-
-async def _one_job(request: web.Request) -> Standing:
-    store, selection = request.app[STORE], _selection(request)
-    if not selection.is_of_jobs:
-        raise NotFoundError(f"this is for jobs and workloads, not {selection.resource.plural}")
-    await store.sync()
-    return store.view.standing(store.view.select_workloads(selection)[0])
-
-
-async def _body(request: web.Request, kind: type[T]) -> T:
-    return convert(next(read_values(await request.read()), None), kind)
-
-
-async def _stream(
-    request: web.Request, content_type: str, chunks: AsyncIterator[bytes]
-) -> web.StreamResponse:
-    first = await anext(chunks)  # Until this is there, a failure can still be an HTTP status.
-    response = web.StreamResponse(headers={"Content-Type": content_type})
-    await response.prepare(request)
-    try:
-        await response.write(first)
-        async for chunk in chunks:
-            await response.write(chunk)
-    except (UnavailableError, ConnectionError):
-        if request.transport is not None:
-            request.transport.abort()  # The client sees an unfinished body, never a short one.
-    return response
-
 
 async def submit(request: web.Request) -> web.Response:
     """Store one or many manifests, YAML or JSON. If any is invalid, none is stored."""
-    body, namespace, dry_run = await request.read(), _namespace(request), _flag(request, "dryRun")
-    key = request.headers.get("Idempotency-Key") or secrets.token_hex(16)
+    body, namespace, dry_run = await request.read(), read_namespace(request), read_flag(request, "dryRun")
+    key = request[IDEMPOTENCY_KEY] or secrets.token_hex(16)
 
     async def read(environment: Environment) -> list[Item]:
         parse = partial(read_items, read_documents(body), namespace, key, environment)
         if not (items := parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)):
             raise InvalidError("", "the request holds no manifests")
+        for content in (item.content for item in items):
+            request[CALLER].reach(
+                "administer" if isinstance(content, ConfigObject) else "submit", content.metadata.namespace
+            )
         return items
 
     changes = await request.app[STORE].submit(read, request.headers.get("traceparent", ""), dry_run=dry_run)
@@ -139,15 +73,15 @@ async def submit(request: web.Request) -> web.Response:
 
 async def list_objects(request: web.Request) -> web.StreamResponse:
     """List every object of a resource, or with `watch` follow them as lines of JSON."""
-    store, selection = request.app[STORE], _selection(request)
+    store, selection = request.app[STORE], read_selection(request)
     await store.sync()
-    if _flag(request, "watch"):
-        return await _stream(request, "application/x-ndjson", watching.events(store, selection))
+    if read_flag(request, "watch"):
+        return await stream(request, "application/x-ndjson", watching.events(store, selection))
     if not selection.is_of_jobs:
         return json_response(
             {"apiVersion": "v1", "kind": "List", "items": await Reads(store).objects(selection)}
         )
-    return await _stream(
+    return await stream(
         request, "application/json", _job_list(store, selection, store.view.select_workloads(selection))
     )
 
@@ -173,16 +107,16 @@ async def _rendered(store: Store, selection: Selection) -> Manifest:
 
 async def get_object(request: web.Request) -> web.Response:
     """Read one object. A workload also answers to its job's name."""
-    store, selection = request.app[STORE], _selection(request)
+    store, selection = request.app[STORE], read_selection(request)
     await store.sync()
     return json_response(await _rendered(store, selection))
 
 
 async def delete_objects(request: web.Request) -> web.Response:
     """Delete objects by name, by label, or `all`. A job that runs is stopped."""
-    store, selection = request.app[STORE], _selection(request)
-    missing_ok = _flag(request, "ignoreNotFound")
-    if not (selection.names or selection.selector or _flag(request, "all")):
+    store, selection = request.app[STORE], read_selection(request, "submit")
+    missing_ok = read_flag(request, "ignoreNotFound")
+    if not (selection.names or selection.selector or read_flag(request, "all")):
         raise InvalidError("", "give a name, a labelSelector or all=true")
     if selection.resource is CLUSTERS:
         raise InvalidError("", "a cluster cannot be deleted; drain it, and stop its agent")
@@ -207,18 +141,9 @@ async def services(request: web.Request) -> web.Response:
     return json_response({name: subject not in reads.silent for name, subject in subjects.items()})
 
 
-async def checkup(request: web.Request) -> web.Response:
-    """Check the bus, the services, the hub and each worker, and say how to fix what is wrong."""
-    found = await check_fleet(request.app[STORE], request.app.get(HUB_CHECK))
-    items = [
-        {"of": part} | msgspec.to_builtins(each) for part, findings in found.items() for each in findings
-    ]
-    return json_response({"items": items})
-
-
 async def wait(request: web.Request) -> web.Response:
     """Wait until the selected objects have a condition or are deleted, or until the timeout."""
-    store, selection = request.app[STORE], _selection(request)
+    store, selection = request.app[STORE], read_selection(request)
     goal = watching.Goal.parse(request.query.get("for", ""), selection)
     timeout = parse_duration(request.query.get("timeout", "30s"), "timeout")
     await store.sync()
@@ -227,24 +152,24 @@ async def wait(request: web.Request) -> web.Response:
 
 async def explain(request: web.Request) -> web.Response:
     """Say why a job waits, what each cluster says of it, and how its attempts ended."""
-    return json_response(await give_account(await _one_job(request), request.app[STORE]))
+    standing = await one_job(request, "read")
+    return json_response(await give_account(standing, request.app[STORE], request[CALLER].reach("read")))
 
 
 async def logs(request: web.Request) -> web.StreamResponse:
     """Read a job's logs from its worker, as lines of JSON with `pod`, `container` and `text`."""
-    cluster, run = choose_attempt(await _one_job(request), _count(request, "attempt"))
+    cluster, run = choose_attempt(await one_job(request, "inspect"), read_count(request, "attempt"))
     pod, container = (request.query.get(name, "") for name in ("pod", "container"))
-    wanted = LogRequest(run, "", pod, container, _count(request, "tail"), _flag(request, "follow"))
-    return await _stream(request, "application/x-ndjson", log_lines(request.app[STORE], cluster, wanted))
+    wanted = LogRequest(run, "", pod, container, read_count(request, "tail"), read_flag(request, "follow"))
+    return await stream(request, "application/x-ndjson", log_lines(request.app[STORE], cluster, wanted))
 
 
 async def patch_workload(request: web.Request) -> web.Response:
     """Set a workload's `spec.active`, `spec.priorityClassRef` or `status.nominatedClusterNames`."""
-    store, selection, patch = (
-        request.app[STORE],
-        _selection(request),
-        await _body(request, edits.WorkloadPatch),
-    )
+    store, patch = request.app[STORE], await read_body(request, edits.WorkloadPatch)
+    selection = read_selection(request, "submit" if patch.status is None else "dispatch")
+    if patch.spec != edits.WorkloadSpecPatch():
+        selection = read_selection(request, "submit")
     await store.edit(selection, lambda standing: edits.patched(standing, patch, store.view.catalog))
     return json_response(await _rendered(store, selection))
 
@@ -253,8 +178,8 @@ async def set_check(request: web.Request) -> web.Response:
     """Set an admission check of a workload that holds quota to Pending, Ready, Retry or Rejected."""
     store, selection, update = (
         request.app[STORE],
-        _selection(request),
-        await _body(request, edits.CheckUpdate),
+        read_selection(request, "dispatch"),
+        await read_body(request, edits.CheckUpdate),
     )
     name = request.match_info["check"]
     await store.edit(

@@ -7,8 +7,10 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
+from roadstead.api.annotations import LOST_POLICY, LOST_SECONDS
 from roadstead.api.catalog import Catalog
 from roadstead.api.objects import ConfigObject
+from roadstead.api.quantity import parse_seconds
 from roadstead.api.resources import BY_KIND
 from roadstead.errors import ConflictError, InvalidError
 from roadstead.jobs import config_maps
@@ -18,7 +20,7 @@ from roadstead.jobs.pod import PodGroup, joined
 from roadstead.jobs.reading import Item, blaming
 from roadstead.jobs.submission import Submission, local_queue_of, read_job, with_labels
 from roadstead.protocol.machine import Write
-from roadstead.protocol.records import ObjectRecord, Workload, workload_key
+from roadstead.protocol.records import IfLost, ObjectRecord, Workload, workload_key
 from roadstead.protocol.streams import OBJECTS, WORKLOADS, object_subject, workload_subject
 from roadstead_intake.notes import Notes
 from roadstead_intake.view import FleetView
@@ -205,6 +207,7 @@ def new_workload(
         api_version="" if job.kind in BY_KIND else job.adapter.resource.api_version,
         members=_members(job),
         lacking=job.lacking,
+        if_lost=_if_lost(job),
         traceparent=origin.traceparent(),
     )
     return _loaded(record, view, job, carried)
@@ -220,6 +223,12 @@ def _loaded(record: Workload, view: FleetView, job: Submission, carried: tuple[C
         config_maps=msgspec.Raw(cargo or b"null"),
         config_maps_digest=_digest(cargo) if cargo else "",
     )
+
+
+def _if_lost(job: Submission) -> IfLost:
+    given = job.metadata.annotations
+    seconds = parse_seconds(given[LOST_SECONDS], "") if LOST_SECONDS in given else 0.0
+    return IfLost(given.get(LOST_POLICY, ""), seconds, job.footprint.stop_seconds)
 
 
 def _members(job: Submission) -> dict[str, str]:

@@ -21,6 +21,7 @@ from roadstead.protocol.messages import (
     Topic,
 )
 from roadstead.protocol.records import Workload
+from roadstead_intake.access import Namespaces, redacted
 from roadstead_intake.fleet_objects import placement_status, render_clusters, render_decisions
 from roadstead_intake.render import render_job, render_workload, timestamp
 from roadstead_intake.store import Store
@@ -56,21 +57,28 @@ class Reads:
         for start in range(0, len(workloads), _PAGE):
             page = workloads[start : start + _PAGE]
             if selection.resource is WORKLOADS:
-                yield await self.workloads([self._view.standing(workload) for workload in page])
+                yield await self.workloads(
+                    [self._view.standing(workload) for workload in page], selection.visible
+                )
             else:
                 yield await self._jobs(page)
             await asyncio.sleep(0)
 
-    async def workloads(self, standings: list[Standing]) -> list[Manifest]:
+    async def workloads(self, standings: list[Standing], visible: Namespaces) -> list[Manifest]:
         unplaced = [each for each in standings if each.placed is None]
         waits = await self.ask(QUOTA_JOBS, [each.workload.uid for each in unplaced if each.held is None])
         offers = await self.ask(DISPATCH_ROUNDS, [each.workload.uid for each in unplaced if each.held])
-        return [
+        rendered = [
             render_workload(
                 each, self._view.catalog, waits.get(each.workload.uid), offers.get(each.workload.uid)
             )
             for each in standings
         ]
+        for item in rendered if visible is not None else ():
+            for condition in item["status"]["conditions"]:
+                if condition["type"] not in ("Finished", "PodsReady"):  # Those are the job's own words.
+                    condition["message"] = redacted(condition["message"], visible)
+        return rendered
 
     async def _jobs(self, workloads: list[Workload]) -> list[Manifest]:
         subjects = (streams.workload_subject(workload.key) for workload in workloads)

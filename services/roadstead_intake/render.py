@@ -79,7 +79,8 @@ def wait_of(standing: Standing, from_quota: Wait | None) -> Wait:
             "Waiting", "PendingEvaluation", f"it waits for {lacking} more of its {total} pods to be submitted"
         )
     if not is_active(standing.workload, standing.last):
-        return Wait("Stopped", "Deactivated", "it is deactivated; `roadstead activate` queues it again")
+        remedy = "setting spec.active of its Workload" if standing.workload.home else "`roadstead activate`"
+        return Wait("Stopped", "Deactivated", f"it is deactivated; {remedy} queues it again")
     return from_quota or Wait("Waiting", "PendingEvaluation", "the quota service has not placed it yet")
 
 

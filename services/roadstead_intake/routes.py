@@ -10,7 +10,11 @@ from aiohttp import web
 from roadstead import __version__
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import RESOURCES
+from roadstead_intake import admin_handlers as admin
 from roadstead_intake import edits, handlers
+from roadstead_intake.access import Action
+from roadstead_intake.credentials import CredentialRequest, Rotation
+from roadstead_intake.requests import STORE, json_response
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -19,7 +23,7 @@ _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _PARAMETERS: dict[str, Manifest] = {
     "resource": {"type": "string", "examples": [resource.plural for resource in RESOURCES]},
     **dict.fromkeys(("dryRun", "watch", "all", "ignoreNotFound", "follow"), _FLAG),
-    **{name: {"type": "integer", "minimum": 0} for name in ("attempt", "tail")},
+    **{name: {"type": "integer", "minimum": 0} for name in ("attempt", "tail", "after", "limit")},
 }
 
 
@@ -27,20 +31,22 @@ class Route(NamedTuple):
     method: str
     path: str
     handler: Handler
+    action: Action | None
+    """The least that a caller must be allowed somewhere. None for a route that is open to all."""
     query: tuple[str, ...] = ()
     body: type | None = None
-    open_to_all: bool = False
+    takes_signature: bool = False
 
 
 async def alive(request: web.Request) -> web.Response:
     """Answers while the process runs."""
-    return handlers.json_response({"status": "ok"})
+    return json_response({"status": "ok"})
 
 
 async def ready(request: web.Request) -> web.Response:
     """Answers 200 while intake is connected to the bus and caught up."""
-    await request.app[handlers.STORE].sync()
-    return handlers.json_response({"status": "ok"})
+    await request.app[STORE].sync()
+    return json_response({"status": "ok"})
 
 
 async def openapi(request: web.Request) -> web.Response:
@@ -51,9 +57,7 @@ async def openapi(request: web.Request) -> web.Response:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
     components = {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
     info = {"title": "Roadstead", "version": __version__}
-    return handlers.json_response(
-        {"openapi": "3.1.0", "info": info, "paths": paths, "components": components}
-    )
+    return json_response({"openapi": "3.1.0", "info": info, "paths": paths, "components": components})
 
 
 def _operation(route: Route, schemas: Manifest) -> Manifest:
@@ -68,7 +72,7 @@ def _operation(route: Route, schemas: Manifest) -> Manifest:
             "200": {"description": "Done"},
             "default": {"description": "An error, with a `message`"},
         },
-        "security": [] if route.open_to_all else [{"token": []}],
+        "security": [] if route.action is None else [{"token": []}],
     }
     if route.body is not None:
         (schema,), found = msgspec.json.schema_components(
@@ -80,29 +84,47 @@ def _operation(route: Route, schemas: Manifest) -> Manifest:
     return operation
 
 
+_ONE_JOB = ("namespace", "kind")
 ROUTES = (
-    Route("GET", "/healthz", alive, open_to_all=True),
-    Route("GET", "/readyz", ready, open_to_all=True),
-    Route("GET", "/v1/openapi.json", openapi),
-    Route("POST", "/v1/submit", handlers.submit, ("namespace", "dryRun"), dict),
-    Route("GET", "/v1/services", handlers.services),
-    Route("GET", "/v1/checkup", handlers.checkup),
-    Route("GET", "/v1/wait", handlers.wait, ("resource", *_SELECTION, "for", "timeout")),
+    Route("GET", "/healthz", alive, None),
+    Route("GET", "/readyz", ready, None),
+    Route("GET", "/v1/openapi.json", openapi, "read"),
     Route(
-        "PATCH", "/v1/workloads/{name}", handlers.patch_workload, ("namespace", "kind"), edits.WorkloadPatch
+        "POST", "/v1/submit", handlers.submit, "submit", ("namespace", "dryRun"), dict, takes_signature=True
     ),
+    Route("GET", "/v1/services", handlers.services, "read"),
+    Route("GET", "/v1/checkup", admin.checkup, "administer"),
+    Route("GET", "/v1/audit", admin.audit, "administer", ("after", "limit")),
+    Route("GET", "/v1/credentials", admin.list_credentials, "administer"),
+    Route("POST", "/v1/credentials", admin.issue_credential, "administer", (), CredentialRequest),
     Route(
-        "PUT", "/v1/workloads/{name}/checks/{check}", handlers.set_check, ("namespace",), edits.CheckUpdate
+        "POST", "/v1/credentials/cluster/{name}/rotation", admin.rotate_credential, "administer", (), Rotation
     ),
-    Route("GET", "/v1/{resource}", handlers.list_objects, (*_SELECTION, "watch")),
-    Route("DELETE", "/v1/{resource}", handlers.delete_objects, (*_SELECTION, "all", "ignoreNotFound")),
-    Route("GET", "/v1/{resource}/{name}", handlers.get_object, ("namespace", "kind")),
-    Route("DELETE", "/v1/{resource}/{name}", handlers.delete_objects, ("namespace", "ignoreNotFound")),
-    Route("GET", "/v1/{resource}/{name}/explanation", handlers.explain, ("namespace",)),
+    Route("DELETE", "/v1/credentials/{kind}/{name}", admin.revoke_credential, "administer"),
+    Route("GET", "/v1/wait", handlers.wait, "read", ("resource", *_SELECTION, "for", "timeout")),
+    Route("PATCH", "/v1/workloads/{name}", handlers.patch_workload, "read", _ONE_JOB, edits.WorkloadPatch),
+    Route(
+        "PUT",
+        "/v1/workloads/{name}/checks/{check}",
+        handlers.set_check,
+        "dispatch",
+        ("namespace",),
+        edits.CheckUpdate,
+    ),
+    Route("GET", "/v1/{resource}", handlers.list_objects, "read", (*_SELECTION, "watch")),
+    Route(
+        "DELETE", "/v1/{resource}", handlers.delete_objects, "submit", (*_SELECTION, "all", "ignoreNotFound")
+    ),
+    Route("GET", "/v1/{resource}/{name}", handlers.get_object, "read", _ONE_JOB),
+    Route(
+        "DELETE", "/v1/{resource}/{name}", handlers.delete_objects, "submit", ("namespace", "ignoreNotFound")
+    ),
+    Route("GET", "/v1/{resource}/{name}/explanation", handlers.explain, "read", ("namespace",)),
     Route(
         "GET",
         "/v1/{resource}/{name}/logs",
         handlers.logs,
-        ("namespace", "kind", "attempt", "pod", "container", "tail", "follow"),
+        "inspect",
+        (*_ONE_JOB, "attempt", "pod", "container", "tail", "follow"),
     ),
 )

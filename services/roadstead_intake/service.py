@@ -1,23 +1,43 @@
-"""Serves the routes: the token, the size limit, and errors as JSON."""
+"""Runs intake: its store, its routes, and what it does in the background."""
 
 import asyncio
-import hmac
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 from aiohttp import web
 
-from roadstead.api.documents import MAX_BODY_BYTES, DocumentError
-from roadstead.bus.connection import UnavailableError, connect, persist
-from roadstead.errors import ConflictError, InvalidError, NotFoundError, RoadsteadError, quoted
+from roadstead.api.documents import MAX_BODY_BYTES
+from roadstead.api.objects import DEFAULT_FLAVOR, read_object
+from roadstead.bus.accounts import Keys
+from roadstead.bus.connection import Bus, BusSettings, persist
+from roadstead.bus.lease import Election
+from roadstead.bus.porter import serve_agents
+from roadstead.bus.terms import serve_in_terms
+from roadstead.chores import keep_doing
+from roadstead.errors import RoadsteadError
 from roadstead.protocol.messages import Finding
-from roadstead_intake.handlers import HUB_CHECK, STORE, json_response
-from roadstead_intake.routes import ROUTES, Handler, Route
+from roadstead.status_server import listen
+from roadstead.tls import SuppliedCertificate
+from roadstead_intake.admin_handlers import CREDENTIALS, HUB_CHECK
+from roadstead_intake.credentials import Credentials
+from roadstead_intake.door import Door, errors_as_json
+from roadstead_intake.identity import Identities
+from roadstead_intake.issuer import Issuer
+from roadstead_intake.limits import Limits
+from roadstead_intake.oidc import Oidc, OidcSettings
+from roadstead_intake.plan import object_write
+from roadstead_intake.requests import STORE
+from roadstead_intake.retention import expire_finished
+from roadstead_intake.routes import ROUTES
 from roadstead_intake.store import Store
 
 log = logging.getLogger(__name__)
+
+_CERTIFICATE_SECONDS = 10.0
 
 
 class Hub(Protocol):
@@ -26,79 +46,85 @@ class Hub(Protocol):
     async def check(self) -> list[Finding]: ...
 
 
-async def serve(
-    nats_url: str, host: str, port: int, token: str, make_hub: Callable[[Store], Hub] | None = None
-) -> None:
-    if not token:
+@dataclass(frozen=True)
+class Settings:
+    bus: BusSettings
+    host: str
+    port: int
+    token: str
+    keep_seconds: float
+    rate: float = 0.0
+    tls_dir: Path | None = None
+    oidc: OidcSettings | None = None
+    bus_secret: str = ""
+    agent_url: str = ""
+    default_flavor: bool = False
+    make_hub: Callable[[Store], Hub] | None = None
+
+
+async def serve(settings: Settings) -> None:
+    if not settings.token:
         raise RoadsteadError("intake needs a token: set ROADSTEAD_TOKEN, or give --token-file")
-    async with connect(nats_url, "intake") as bus, asyncio.TaskGroup() as tasks:
-        await persist("create the streams", bus.create_streams)
-        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_errors_as_json])
-        app[STORE] = Store(bus)
-        await app[STORE].open(tasks)
-        if make_hub is not None:
-            hub = make_hub(app[STORE])
-            app[HUB_CHECK] = hub.check
+    oidc = Oidc(settings.oidc) if settings.oidc else None
+    keys = Keys(settings.bus_secret) if settings.bus_secret else None
+    await serve_in_terms(settings.bus, "intake", partial(_term, settings, oidc, keys))
+
+
+async def _term(settings: Settings, oidc: Oidc | None, keys: Keys | None, bus: Bus) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        await serve_agents(bus, tasks)
+        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[errors_as_json])
+        app[STORE] = store = Store(bus)
+        await store.open(tasks)
+        if settings.default_flavor:
+            await persist("supply the default flavor", partial(_supply_default_flavor, store))
+        identities = Identities(store, settings.token, oidc)
+        issuer = Issuer(keys, settings.bus, settings.agent_url, store.view) if keys else None
+        app[CREDENTIALS] = Credentials(store, identities, issuer)
+        if issuer:
+            tasks.create_task(issuer.run())
+        if settings.make_hub is not None:
+            app[HUB_CHECK] = (hub := settings.make_hub(store)).check
             tasks.create_task(hub.run())
+        tasks.create_task(_retain(store, settings.keep_seconds))
+        door = Door(identities, Limits(settings.rate))
         for route in ROUTES:
-            app.router.add_route(route.method, route.path, partial(_admit, route, token.encode()))
-        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            await _listen(runner, host, port)
-            await bus.watch_connection()
-        finally:
-            await runner.cleanup()
+            app.router.add_route(route.method, route.path, partial(door.admit, route))
+        await _serve_http(app, settings)
 
 
-async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
+async def _supply_default_flavor(store: Store) -> None:
+    flavor = read_object(DEFAULT_FLAVOR)
+    if store.view.catalog.get(flavor.kind, flavor.key) is None and (
+        write := object_write(store.view, store.origin(), flavor)
+    ):
+        await store.write(write)
+
+
+async def _retain(store: Store, seconds: float) -> None:
+    """The hub's jobs are left to its follower, which knows whether the hub has their results."""
+    election = Election(store.bus, "retention")
+    while True:
+        await election.lead(
+            partial(expire_finished, store, seconds, lambda each: not store.view.is_hubs(each))
+        )
+
+
+async def _serve_http(app: web.Application, settings: Settings) -> None:
+    certificate = SuppliedCertificate(settings.tls_dir) if settings.tls_dir else None
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    await runner.setup()
     try:
-        await web.TCPSite(runner, host, port).start()
-    except OSError as error:
-        raise RoadsteadError(f"cannot listen on {host} port {port}: {error.strerror}") from None
-    log.info("ready on %s port %d", *runner.addresses[0][:2])
-
-
-async def _admit(route: Route, token: bytes, request: web.Request) -> web.StreamResponse:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    genuine = scheme.lower() == "bearer" and hmac.compare_digest(
-        given.strip().encode(errors="replace"), token
-    )
-    if not genuine and not route.open_to_all:
-        response = json_response(
-            {"message": "a valid token is required, as `Authorization: Bearer TOKEN`"}, 401
+        if certificate:
+            await certificate.refresh()
+        await listen(
+            web.TCPSite(
+                runner, settings.host, settings.port, ssl_context=certificate.context if certificate else None
+            )
         )
-        response.headers["WWW-Authenticate"] = "Bearer"
-        return response
-    if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
-    for name in request.query.keys() - route.query:  # A misspelt dryRun must not store anything.
-        raise InvalidError(
-            "", f"unknown query parameter {quoted(name)}; this route has: {', '.join(route.query)}"
-        )
-    return await route.handler(request)
-
-
-@web.middleware
-async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except web.HTTPRequestEntityTooLarge:
-        message = (
-            f"the request body is too large: the limit is {MAX_BODY_BYTES // 2**20} MiB; send it in parts"
-        )
-        return json_response({"message": message}, 413)
-    except web.HTTPException as error:
-        return json_response({"message": f"{error.reason}; /v1/openapi.json lists the routes"}, error.status)
-    except web.RequestPayloadError:
-        return json_response({"message": "the request body is cut short or wrongly encoded"}, 400)
-    except UnavailableError as error:
-        response = json_response({"message": f"{error}. It is safe to repeat the request"}, 503)
-        response.headers["Retry-After"] = "1"
-        return response
-    except NotFoundError as error:
-        return json_response({"message": str(error)}, 404)
-    except (DocumentError, InvalidError) as error:
-        cause, index = (error.cause, error.index) if isinstance(error, DocumentError) else (error, None)
-        body = {"message": str(error), "field": cause.field, "problem": cause.problem, "index": index}
-        return json_response(body, 409 if isinstance(cause, ConflictError) else 400)
+        log.info("ready on %s port %d", *runner.addresses[0][:2])
+        if certificate:
+            await keep_doing("read the certificate again", certificate.refresh, _CERTIFICATE_SECONDS, {})
+        await asyncio.Event().wait()
+    finally:
+        await runner.cleanup()

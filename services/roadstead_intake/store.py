@@ -10,17 +10,19 @@ from functools import partial
 from msgspec.structs import replace
 
 from roadstead.api.objects import ConfigObject
-from roadstead.bus.connection import Bus, UnavailableError, persist
+from roadstead.bus.connection import Bus, FullError, UnavailableError, persist
 from roadstead.bus.reader import Reader
-from roadstead.bus.writer import Writer
+from roadstead.bus.writer import Verdict, Writer
+from roadstead.chores import keep_doing
 from roadstead.errors import NotFoundError
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.reading import Item
 from roadstead.protocol.machine import Write
-from roadstead.protocol.records import Record, Remains, Report, Workload
+from roadstead.protocol.records import Record, Remains, Report, Workload, deletion_of
 from roadstead.protocol.streams import (
     ATTEMPTS,
     CLUSTERS,
+    CREDENTIALS,
     LEDGER,
     OBJECTS,
     REPORTS,
@@ -31,11 +33,15 @@ from roadstead.protocol.streams import (
     workload_subject,
 )
 from roadstead.telemetry import Tracer
+from roadstead_intake.audit import entries_for
 from roadstead_intake.plan import Change, Origin, Planner
 from roadstead_intake.view import FleetView, Selection, Standing
 
+_FLEET = (OBJECTS, WORKLOADS, LEDGER, ATTEMPTS, REPORTS, CLUSTERS)
 _SYNC_SECONDS = 10
 _TRIES = 20
+_HOUSEKEEPING_SECONDS = 1.0
+_FULL = 0.8
 _CONTENDED = "other requests keep changing the same objects"
 
 
@@ -72,16 +78,37 @@ class Store:
         self.view = FleetView()
         self.writer = Writer(bus)
         self._tracer = Tracer("intake")
-        streams = (OBJECTS, WORKLOADS, LEDGER, ATTEMPTS, REPORTS, CLUSTERS)
-        self._readers = {stream: Reader(bus, stream, self._on_record) for stream in streams}
+        self._readers = {stream: Reader(bus, stream, self._on_record) for stream in (*_FLEET, CREDENTIALS)}
         self._watchers: list[Changes] = []
+        self._shortage = ""
 
     async def open(self, tasks: asyncio.TaskGroup) -> None:
         tasks.create_task(self.writer.run())
         for reader in self._readers.values():
             tasks.create_task(reader.run())
         for reader in self._readers.values():
-            await persist(f"catch up on {reader.stream.name}", reader.catch_up)
+            await persist(f"catch up on {reader.stream.name}", reader.drain)
+        tasks.create_task(keep_doing("look at the storage", self._keep_house, _HOUSEKEEPING_SECONDS, {}))
+
+    async def _keep_house(self) -> None:
+        self.view.forget_deleted(time.time())
+        self._shortage = await self.bus.shortage(_FULL)
+
+    async def _commit(self, writes: list[Write]) -> list[Verdict]:
+        live = self.view.workloads.live
+        new = (
+            each.record
+            for each in writes
+            if isinstance(each.record, Workload) and each.record.uid not in live
+        )
+        if self._shortage and any(not each.deleted for each in new):
+            raise FullError(f"{self._shortage}, and the rest is kept for the jobs that are in")
+        entries = entries_for(writes, self.view, time.time())
+        verdicts = (await self.writer.store(entries + writes))[len(entries) :]
+        for write, verdict in zip(writes, verdicts, strict=True):
+            if isinstance(write.record, Workload) and not verdict.stored:
+                self.view.workloads.correct(write.record.key, verdict.seq, verdict.current)
+        return verdicts
 
     def _on_record(self, subject: str, seq: int, record: Record) -> None:
         changed = self.view.apply(subject, seq, record)
@@ -105,9 +132,7 @@ class Store:
         """Afterwards the view has every acknowledged write to these streams, or to all, whoever made it."""
         try:
             async with asyncio.timeout(_SYNC_SECONDS):
-                await asyncio.gather(
-                    *(self._readers[stream].catch_up() for stream in streams or self._readers)
-                )
+                await asyncio.gather(*(self._readers[stream].catch_up() for stream in streams or _FLEET))
         except TimeoutError:
             raise UnavailableError("intake has fallen behind the bus") from None
 
@@ -116,7 +141,7 @@ class Store:
 
     async def write(self, write: Write) -> None:
         """Afterwards the view has it, or else what was written first, and then this raises."""
-        (verdict,) = await self.writer.store([write])
+        (verdict,) = await self._commit([write])
         await self._readers[write.stream].reach(verdict.seq)
         if not verdict.stored:
             raise UnavailableError(_CONTENDED)
@@ -141,7 +166,7 @@ class Store:
             writing = [
                 change for change in writing if isinstance(change.item.content, ConfigObject)
             ] or writing
-            verdicts = await self.writer.store([change.write for change in writing if change.write])
+            verdicts = await self._commit([change.write for change in writing if change.write])
             done |= {
                 each.item.index: each
                 for each, verdict in zip(writing, verdicts, strict=True)
@@ -157,13 +182,16 @@ class Store:
         doomed = self.view.select_workloads(selection, missing_ok=missing_ok)
         for workload in doomed:
             self.view.check_not_hubs(workload)
+        await self.delete(doomed)
+        return doomed
 
+    async def delete(self, doomed: list[Workload]) -> None:
         def writes() -> list[Write]:
             live = (self.view.workloads.live.get(workload.uid) for workload in doomed)
-            return [self._write(replace(workload, deleted=True)) for workload in live if workload]
+            return [self._write(deletion_of(workload)) for workload in live if workload]
 
         await self._store_all(WORKLOADS, writes)
-        return doomed
+        await self.sync(WORKLOADS)
 
     async def delete_objects(self, items: list[ConfigObject]) -> None:
         for item in items:
@@ -182,7 +210,7 @@ class Store:
 
     async def _store_all(self, stream: Stream, writes: Callable[[], list[Write]]) -> None:
         for _ in range(_TRIES):
-            if all(verdict.stored for verdict in await self.writer.store(writes())):
+            if all(verdict.stored for verdict in await self._commit(writes())):
                 return
             await self.sync(stream)
         raise UnavailableError(_CONTENDED)
@@ -212,7 +240,7 @@ class Store:
                     write,
                     record=replace(write.record, manifest=stored.manifest, config_maps=stored.config_maps),
                 )
-                if (await self.writer.store([write]))[0].stored:
+                if (await self._commit([write]))[0].stored:
                     await self.sync(WORKLOADS)
                     return edited
             await self.sync()

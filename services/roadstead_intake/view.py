@@ -1,7 +1,8 @@
 """What intake knows of the fleet, rebuilt from the streams."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from roadstead.fleet.clusters import ClusterIndex
 from roadstead.jobs.environment import Environment
 from roadstead.protocol.records import (
     Attempt,
+    Credential,
     LedgerEntry,
     ObjectRecord,
     Record,
@@ -29,7 +31,8 @@ from roadstead.protocol.records import (
     workload_key,
 )
 from roadstead.protocol.streams import object_subject, parse_run_subject
-from roadstead.protocol.views import LedgerView, ObjectView, WorkloadView
+from roadstead.protocol.views import Forgetting, LedgerView, ObjectView, WorkloadView
+from roadstead_intake.access import Namespaces
 
 T = TypeVar("T")
 
@@ -43,12 +46,16 @@ class Selection:
     selector: LabelSelector | None = None
     kind: str = ""
     """Of workloads, only those whose job is of this kind."""
+    visible: Namespaces = None
+    """Where the caller may look."""
 
     @property
     def is_of_jobs(self) -> bool:
         return self.resource is WORKLOADS or self.resource.is_job
 
     def admits(self, namespace: str, labels: dict[str, str]) -> bool:
+        if self.resource.namespaced and self.visible is not None and namespace not in self.visible:
+            return False
         in_namespace = not self.resource.namespaced or self.namespace in ("", namespace)
         return in_namespace and (self.selector is None or self.selector.matches(labels))
 
@@ -66,6 +73,7 @@ class Selection:
             for metadata, item in candidates
             if self.admits(metadata.namespace, metadata.labels)
             and (not self.names or metadata.name in self.names)
+            and (self.resource.kind != "Namespace" or self.visible is None or metadata.name in self.visible)
         ]
         found = {name for name, _ in chosen}
         for name in self.names:
@@ -122,6 +130,10 @@ class FleetView:
         """While it does, what came from the hub can be changed only there."""
         self._environment: Environment | None = None
         self._added_kinds: dict[str, Resource] = {}
+        self.credentials: dict[tuple[str, str], tuple[Credential, int]] = {}
+        """By kind and name, revoked ones too."""
+        self._finished: dict[str, float] = {}
+        self._forgetting = Forgetting(self.workloads)
         self._ledger = LedgerView()
         self._attempts: dict[str, Attempt] = {}
         self._reports: dict[str, dict[tuple[str, str], Report]] = {}
@@ -162,26 +174,47 @@ class FleetView:
             return (uid,)
         if isinstance(record, Attempt):
             self._attempts[record.uid] = record
+            if record.result is not None and not record.discarded:
+                self._finished[record.uid] = record.result.at
             for past in record.earlier[-1:]:
                 self._reports.get(record.uid, {}).pop((past.cluster, run_key(record.uid, past.number)), None)
             return (record.uid,)
         if isinstance(record, Workload):
+            if record.deleted:
+                self._finished.pop(record.uid, None)
             return self.workloads.apply(seq, record)
         if isinstance(record, LedgerEntry):
             return self._ledger.apply(record)
-        if isinstance(record, ObjectRecord):
-            self.stored_objects[subject] = (record, seq)
-            self.objects.apply(seq, record)
-            if (kind := record.manifest.get("kind")) in pod_objects.KINDS:
-                self._environment = None
-            if kind == "JobKind":
-                spec = record.manifest["spec"]
-                self._added_kinds[spec["kind"]] = Resource(
-                    spec["kind"], spec["plural"], spec["apiVersion"], True
-                )
+        if isinstance(record, Credential):
+            self.credentials[record.kind, record.name] = (record, seq)
+        elif isinstance(record, ObjectRecord):
+            self._apply_object(subject, seq, record)
         else:
             self.clusters.apply(subject, record)
         return ()
+
+    def _apply_object(self, subject: str, seq: int, record: ObjectRecord) -> None:
+        self.stored_objects[subject] = (record, seq)
+        self.objects.apply(seq, record)
+        if (kind := record.manifest.get("kind")) in pod_objects.KINDS:
+            self._environment = None
+        if kind == "JobKind":
+            spec = record.manifest["spec"]
+            self._added_kinds[spec["kind"]] = Resource(spec["kind"], spec["plural"], spec["apiVersion"], True)
+
+    def finished_before(self, cutoff: float) -> Iterator[Workload]:
+        for uid, at in self._finished.items():  # In the order in which they ended.
+            if at > cutoff:
+                return
+            if workload := self.workloads.live.get(uid):
+                yield workload
+
+    def forget_deleted(self, now: float) -> None:
+        closed = (uid for uid, attempt in self._attempts.items() if attempt.ending is not None)
+        unexplained = (uid for uid in self._reports if uid not in self._attempts)
+        for uid in self._forgetting.look(now, chain(closed, unexplained)):
+            for known in (self._attempts, self._reports, self._finished):
+                known.pop(uid, None)
 
     def standing(self, workload: Workload) -> Standing:
         uid = workload.uid

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from roadstead.admission.engine import Engine
 from roadstead.admission.job import Admitted, Decision, Evicted, Job, shape_of
-from roadstead.errors import RoadsteadError
+from roadstead.errors import StartAgainError
 from roadstead.fleet.automated import with_automated_quotas
 from roadstead.fleet.clusters import ClusterIndex
 from roadstead.fleet.fleet_map import FleetMap
@@ -22,7 +22,7 @@ from roadstead.protocol.records import (
     is_active,
     requeue_time,
 )
-from roadstead.protocol.views import ObjectView, WorkloadView
+from roadstead.protocol.views import Forgetting, ObjectView, WorkloadView
 from roadstead_quota.ledger import LedgerWriter
 
 
@@ -32,6 +32,7 @@ class QuotaMachine(Machine):
         self.ledger = LedgerWriter(leader, traceparent, self.engine.history)
         self.workloads = WorkloadView()
         self.attempts: dict[str, Attempt] = {}
+        self._forgetting = Forgetting(self.workloads)
         self._objects = ObjectView()
         self._clusters = ClusterIndex()
         self._configured_at = (0, 0)
@@ -61,7 +62,7 @@ class QuotaMachine(Machine):
         self.ledger.on_stored(write.record, seq)
 
     def on_conflict(self, write: Write, seq: int, current: Record | None) -> None:
-        raise RoadsteadError("another quota service has taken over the ledger")
+        raise StartAgainError("another quota service has taken over the ledger")
 
     def step(self, now: float) -> list[Effect]:
         if self._configured_at != (version := (self._objects.seq, self._clusters.version)):
@@ -75,6 +76,10 @@ class QuotaMachine(Machine):
         while self._objects.seq >= self._config_needed and (decisions := self.engine.schedule(now)):
             for decision in decisions:
                 self._record(decision, now)
+        for uid in self._forgetting.look(
+            now, (uid for uid in self.attempts if uid not in self.ledger.reservations)
+        ):
+            del self.attempts[uid]
         return self.ledger.flush()
 
     def _reconcile(self, uid: str, now: float) -> None:

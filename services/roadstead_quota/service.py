@@ -5,8 +5,10 @@ import logging
 import secrets
 from functools import partial
 
-from roadstead.bus.connection import Bus, connect, persist
+from roadstead.bus.connection import Bus, BusSettings, persist
+from roadstead.bus.lease import Election
 from roadstead.bus.shell import Shell
+from roadstead.bus.terms import lead_one_term, serve_in_terms
 from roadstead.protocol.messages import QUOTA_JOBS, QUOTA_STATUS
 from roadstead.protocol.streams import ATTEMPTS, CLUSTERS, DECISIONS, LEDGER, OBJECTS, PRESENCE, WORKLOADS
 from roadstead.telemetry import Tracer
@@ -16,11 +18,16 @@ from roadstead_quota.machine import QuotaMachine
 log = logging.getLogger(__name__)
 
 
-async def serve(nats_url: str) -> None:
+async def serve(settings: BusSettings) -> None:
+    await serve_in_terms(
+        settings, "quota", lambda bus: lead_one_term(Election(bus, "quota"), partial(_lead, bus))
+    )
+
+
+async def _lead(bus: Bus, election: Election) -> None:
     machine = QuotaMachine(secrets.token_hex(8), Tracer("quota").mark("lead"))
-    async with connect(nats_url, "quota") as bus, asyncio.TaskGroup() as tasks:
-        await persist("create the streams", bus.create_streams)
-        shell = Shell(bus, machine, tasks)
+    async with asyncio.TaskGroup() as tasks:
+        shell = Shell(bus, machine, tasks, election.is_held)
         await persist("take over the ledger", partial(_fence, bus, shell, machine))
         # The ledger comes first, so that whatever it refers to is in the streams that are read after it.
         await shell.replay(LEDGER)

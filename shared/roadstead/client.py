@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import secrets
+import ssl
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,7 +42,7 @@ def route(*segments: str) -> str:
 
 
 class Client:
-    def __init__(self, server: str, token: str, patience: float = 3.0) -> None:
+    def __init__(self, server: str, token: str, patience: float = 3.0, authority: Path | None = None) -> None:
         """A request that fails in passing is repeated for `patience` seconds, which every route allows."""
         try:
             self._url = urlsplit(server)
@@ -55,17 +56,21 @@ class Client:
         self.server = server
         self._token = token
         self._patience = patience
+        self._authority = authority
 
     @classmethod
     def from_context(cls, path: Path) -> "Client":
         try:
             context = yaml.safe_load(path.read_bytes())
-            return cls(str(context["server"]), str(context["token"]))
+            authority = (
+                context.get("certificate-authority") and path.parent / context["certificate-authority"]
+            )
+            return cls(str(context["server"]), str(context["token"]), authority=authority)
         except FileNotFoundError:
             raise RoadsteadError(
                 f"there is no context file at {path}: run `roadstead up`, or point ROADSTEAD_CONTEXT at one"
             ) from None
-        except (yaml.YAMLError, KeyError, TypeError):
+        except (yaml.YAMLError, KeyError, TypeError, AttributeError):
             raise RoadsteadError(f"{path} must be YAML with a `server` and a `token`") from None
 
     def call(
@@ -99,8 +104,11 @@ class Client:
     def _open(
         self, method: str, path: str, query: Query | None, body: bytes | None, timeout: float, key: str
     ) -> Iterator[http.client.HTTPResponse]:
-        kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
-        connection = kind(self._url.hostname or "", self._url.port, timeout=timeout)
+        host, port = self._url.hostname or "", self._url.port
+        connection = http.client.HTTPConnection(host, port, timeout=timeout)
+        if self._url.scheme == "https":
+            tls = ssl.create_default_context(cafile=self._authority)
+            connection = http.client.HTTPSConnection(host, port, timeout=timeout, context=tls)
         given = {name: "true" if value is True else value for name, value in (query or {}).items() if value}
         headers = {
             "Authorization": f"Bearer {self._token}",

@@ -22,6 +22,18 @@ class NotFoundError(RoadsteadError):
     pass
 
 
+class StartAgainError(RoadsteadError):
+    """A service must rebuild itself from the streams."""
+
+
+class UnknownCallerError(RoadsteadError):
+    pass
+
+
+class ForbiddenError(RoadsteadError):
+    pass
+
+
 def quoted(value: object, limit: int = 80) -> str:
     """Show a user's value in a message: escaped, and cut if it is long."""
     text = repr(value)

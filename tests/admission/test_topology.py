@@ -123,9 +123,9 @@ def test_pods_count_once_and_where_they_were_really_bound():
 def test_pod_sets_of_one_group_share_a_domain():
     asks = {"kueue.x-k8s.io/podset-required-topology": "rack", "kueue.x-k8s.io/podset-group-name": "all"}
     floor = Floor(nodes(xa1=2, xb1=1, xc1=3))
-    floor.add(kinds.pytorch("grouped", pods=kinds.template(annotations=asks)))
+    floor.add(kinds.pytorch("grouped", pods=kinds.template("pytorch", asks)))
     assert (floor.where("grouped", 0), floor.where("grouped", 1)) == ({"xc1": 1}, {"xc1": 2})
-    floor.add(kinds.pytorch("whole-or-nothing", pods=kinds.template(annotations=asks)))
+    floor.add(kinds.pytorch("whole-or-nothing", pods=kinds.template("pytorch", asks)))
     assert (
         floor.running == {"grouped"} and "beside its other pod sets" in floor.why("whole-or-nothing").message
     )
@@ -186,7 +186,7 @@ def test_a_flavor_and_a_job_must_agree_on_topology():
 def test_a_request_that_cannot_be_honoured_is_refused(annotations, said):
     asks = {f"kueue.x-k8s.io/podset-{key}": value for key, value in annotations.items()}
     with pytest.raises(InvalidError, match=said):
-        read_job(kinds.pytorch("a", pods=kinds.template(annotations=asks)))
+        read_job(kinds.pytorch("a", pods=kinds.template("pytorch", asks)))
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from roadstead.bus.connection import UnavailableError, connect, persist
+from roadstead.bus.connection import BusSettings, UnavailableError, connect, persist
 from roadstead.bus.reader import Reader
 from roadstead.bus.writer import Writer
 from roadstead.errors import RoadsteadError
@@ -28,7 +28,7 @@ async def running(*coroutines):
 
 @pytest.fixture
 async def bus(nats):
-    async with connect(nats.url, "test") as connection:
+    async with connect(BusSettings(nats.url), "test") as connection:
         await persist("create", connection.create_streams)
         yield connection
 

@@ -71,13 +71,10 @@ def test_each_flag_of_a_service_has_a_variable(service, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         parse_arguments([service, "--help"])
     flags = set(re.findall(r"^  --([a-z-]+)", capsys.readouterr().out, re.MULTILINE))
-    special = {
-        "port": "1",
-        "executor": "process",
-        "log-level": "debug",
-        "default-flavor": "True",
-        "create-namespaces": "True",
-    }
+    switches = ("default-flavor", "create-namespaces", "hub", "on-hub", "local-jobs", "manage-bare-pods")
+    special = {"executor": "process", "log-level": "debug", "admission": "kueue"}
+    special |= dict.fromkeys(("port", "webhook-port", "status-port", "rate-limit", "stream-replicas"), "3")
+    special |= dict.fromkeys(switches, "True")
     values = {flag.replace("-", "_"): special.get(flag, f"some-{flag}") for flag in flags}
     for name, value in values.items():
         monkeypatch.setenv(f"ROADSTEAD_{name.upper()}", value)

@@ -112,20 +112,6 @@ async def test_a_process_that_vanished_with_its_agent_is_restarted_and_no_failur
     assert ledger.count("start") == {"group": 2, "alone": 2}
 
 
-async def test_a_second_quota_service_fences_the_first(fleet):
-    fleet.add_agent("worker", executor="simulated")
-    await fleet.ready(*queues())
-    second = fleet.spawn("second-quota", "quota")
-    await until(lambda: "ready" in second.output)
-
-    await fleet.apply(job("one"))
-    await fleet.wait("one")
-
-    await until(lambda: not fleet.processes["quota"].alive)
-    assert "another quota service has taken over" in fleet.processes["quota"].output
-    assert second.alive
-
-
 async def test_reads_and_submissions_go_on_while_quota_is_down(fleet):
     fleet.add_agent("worker", executor="simulated")
     await fleet.ready(*queues())

@@ -4,8 +4,20 @@ import asyncio
 import json
 import re
 
-from roadstead.bus.connection import connect
-from roadstead.protocol.streams import PRESENCE, STREAMS
+from roadstead.bus.connection import BusSettings, connect
+from roadstead.protocol.streams import (
+    ATTEMPTS,
+    AUDIT,
+    CLAIMS,
+    CLUSTERS,
+    DECISIONS,
+    GRANTS,
+    LEASES,
+    LEDGER,
+    OBJECTS,
+    REPORTS,
+    WORKLOADS,
+)
 from roadstead_cli.local_fleet import free_port
 from roadstead_intake.routes import ROUTES
 from tests.support.bad_input import ALIAS_BOMB, edited
@@ -129,13 +141,15 @@ async def test_every_record_has_a_format_and_a_jobs_records_continue_the_callers
     )
     await fleet.wait("traced")
 
-    async with connect(fleet.nats.url, "test") as bus:
-        for stream in set(STREAMS) - {PRESENCE}:  # No cluster has been silent.
+    async with connect(BusSettings(fleet.nats.url), "test") as bus:
+        for stream in (OBJECTS, WORKLOADS, LEDGER, CLAIMS, ATTEMPTS, GRANTS, REPORTS, CLUSTERS, DECISIONS):
             record = json.loads((await bus.last_message(stream, stream.subject(">")))[1])
             assert record["format"] == 1
             assert re.fullmatch(r"00-[0-9a-f]{32}-[0-9a-f]{16}-0\d", record["traceparent"]), stream
             about_one_request = not stream.name.endswith(("LEDGER", "CLUSTERS", "DECISIONS"))
             assert (trace in record["traceparent"]) == about_one_request, stream
+        for stream in (LEASES, AUDIT):
+            assert json.loads((await bus.last_message(stream, stream.subject(">")))[1])["format"] == 1
 
 
 async def test_the_openapi_document_lists_the_routes_and_errors_are_json(fleet):

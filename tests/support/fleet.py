@@ -88,7 +88,14 @@ class Fleet(Api):
         self.directory, self.nats = directory, nats
         self.processes = {}
         self.clusters = []
-        self.spawn("intake", "intake", *intake_flags, ROADSTEAD_PORT=port, ROADSTEAD_TOKEN=TOKEN)
+        self.spawn(
+            "intake",
+            "intake",
+            *intake_flags,
+            ROADSTEAD_PORT=port,
+            ROADSTEAD_TOKEN=TOKEN,
+            ROADSTEAD_RATE_LIMIT=0,
+        )
         self.spawn("quota", "quota")
         self.spawn("dispatch", "dispatch")
 

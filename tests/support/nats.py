@@ -8,7 +8,7 @@ from contextlib import suppress
 import docker
 
 from roadstead_cli.local_fleet import free_port
-from roadstead_cli.nats_server import find_nats_server, nats_config
+from roadstead_cli.nats_server import find_nats_server
 from tests.support.processes import Process
 
 IMAGE = "nats:2.10.27"
@@ -40,7 +40,10 @@ class _Nats:
 class LocalNats(_Nats):
     def __init__(self, directory):
         super().__init__()
-        (directory / "nats.conf").write_text(nats_config(self.port, self.password))
+        (directory / "nats.conf").write_text(
+            f'listen: "127.0.0.1:{self.port}"\njetstream {{ store_dir: "." }}\n'
+            f"authorization {{ user: roadstead, password: {self.password} }}\n"
+        )
         self._process = Process(
             [find_nats_server(), "-c", "nats.conf"], directory / "nats.log", cwd=directory
         )

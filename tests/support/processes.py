@@ -10,12 +10,15 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.forked import Forked
+
 ROADSTEAD = [sys.executable, "-m", "roadstead_cli"]
+_SERVICES = ("intake", "quota", "dispatch", "agent")
 
 
 def clean_env(**extra):
     """No kubeconfig, and none of the developer's own settings but where nats-server is."""
-    hidden = ("KUBE", "ROADSTEAD_", "OTEL_")
+    hidden = ("KUBE", "ROADSTEAD_", "OTEL_", "PYTHONDONTWRITEBYTECODE")
     env = {k: v for k, v in os.environ.items() if not k.startswith(hidden) or k == "ROADSTEAD_NATS_SERVER"}
     return env | {name: str(value) for name, value in extra.items()}
 
@@ -29,6 +32,9 @@ class Process:
         self.start()
 
     def start(self):
+        if self.command[: len(ROADSTEAD)] == ROADSTEAD and self.command[len(ROADSTEAD)] in _SERVICES:
+            self.popen = Forked(self.command[len(ROADSTEAD) :], self.env, self._cwd, self.log)
+            return
         with self.log.open("ab") as log:
             self.popen = subprocess.Popen(
                 self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.env, cwd=self._cwd
@@ -49,13 +55,13 @@ class Process:
 
 async def until(check, timeout=60):
     """Returns the first true value of `check`, which may be async."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.02
     while True:
         value = check()
         if value := await value if inspect.isawaitable(value) else value:
             return value
         assert time.monotonic() < deadline, f"still not true after {timeout} s:\n{inspect.getsource(check)}"
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(pause := min(1.25 * pause, 0.2))
 
 
 async def run(*command, stdin=b"", env=None, cwd=None, check=True):

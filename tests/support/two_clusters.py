@@ -28,7 +28,7 @@ def assert_the_manager_has_no_way_into(fleet, planes):
     assert all(map(talks_to_a_worker, planes))
     assert not (fleet.directory / ".kube").exists()  # It is their home folder.
     for name in ("intake", "quota", "dispatch"):
-        process = psutil.Process(fleet.processes[name].popen.pid)
-        assert not [word for word in process.cmdline()[1:] if "kubeconfig" in word]
-        assert not [variable for variable in process.environ() if "KUBE" in variable]
+        process = fleet.processes[name]
+        assert not [word for word in process.command[1:] if "kubeconfig" in word]
+        assert not [variable for variable in process.env if "KUBE" in variable]
         assert not talks_to_a_worker(name)

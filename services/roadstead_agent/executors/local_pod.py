@@ -10,6 +10,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -41,13 +42,16 @@ class LocalPod:
         try:
             return cls(directory, msgspec.json.decode((directory / "pod.json").read_bytes(), type=PodPlan))
         except (FileNotFoundError, msgspec.DecodeError):
-            return None  # Its agent died while writing it, so it never started.
+            return None
 
     def start(self) -> None:
-        (self.directory / "work").mkdir(parents=True)
-        (self.directory / "pod.json").write_bytes(msgspec.json.encode(self.plan))
-        with (self.directory / "pod.json").open("rb") as lock:
+        """The folder appears whole and locked, or raises if another agent has started this pod."""
+        draft = Path(tempfile.mkdtemp(prefix="draft-", dir=self.directory.parent))
+        (draft / "work").mkdir()
+        (draft / "pod.json").write_bytes(msgspec.json.encode(self.plan))
+        with (draft / "pod.json").open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
+            draft.rename(self.directory)
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", _RUNNER, self.directory],
                 stdin=subprocess.DEVNULL,
@@ -61,7 +65,7 @@ class LocalPod:
 
     def has_ended(self) -> bool:
         """Once it has, `code` is its exit code, or None if it vanished without one."""
-        alive = self._is_locked()  # Before the exit file is read: the runner writes that, and then dies.
+        alive = self.is_locked()  # Before the exit file is read: the runner writes that, and then dies.
         exit_file = self.directory / "exit"
         if not exit_file.exists():
             self._seen_alive |= alive
@@ -88,7 +92,7 @@ class LocalPod:
             self._process.wait()
             self._process = None
 
-    def _is_locked(self) -> bool:
+    def is_locked(self) -> bool:
         with (self.directory / "pod.json").open("rb") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -98,7 +102,7 @@ class LocalPod:
 
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError, FileNotFoundError, ValueError):
-            if self._is_locked():
+            if self.is_locked():
                 os.killpg(
                     self._process.pid if self._process else int((self.directory / "pid").read_text()), number
                 )
@@ -122,7 +126,7 @@ class LocalPod:
         with self._log(container).open("rb") as file:
             file.seek(0 if tail is None else _start_of_last_lines(file, tail))
             while True:
-                more_may_come = follow and self._is_locked() and not (self.directory / "exit").exists()
+                more_may_come = follow and self.is_locked() and not (self.directory / "exit").exists()
                 while chunk := file.read(_BLOCK):
                     yield decoder.decode(chunk)
                 if not more_may_come:

@@ -40,6 +40,8 @@ def main(directory: str) -> None:
     terminated: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: terminated.append(-number))
     _publish(f"{directory}/pid", os.getpid())
+    if os.path.exists(f"{directory}/../verdict.json"):  # noqa: PTH110 - a paused agent started it too late
+        return
     with open(f"{directory}/pod.json") as file:  # noqa: PTH123
         containers = json.load(file)["containers"]
     codes: list[int] = []

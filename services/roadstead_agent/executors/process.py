@@ -1,7 +1,6 @@
 """Runs a Job's commands as local processes. It ignores the image and isolates nothing."""
 
 import asyncio
-import fcntl
 import logging
 import os
 import secrets
@@ -29,6 +28,7 @@ from roadstead_agent.executors.pod_commands import check_runnable, plan_pod, wit
 
 log = logging.getLogger(__name__)
 
+VERDICT = "verdict.json"
 WARNING = "the process executor ignores each job's image and isolates nothing: jobs run as this user"
 # The agent's own environment holds its credentials, so jobs get only these.
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "TZ", "USER")
@@ -56,14 +56,16 @@ class _LocalJob:
         if not (started := self.directory / "started").exists():
             started.touch()
         control = JobControl(self._spec, started.stat().st_mtime)
+        number = sum(path.name.isdigit() for path in self.directory.iterdir())  # Before any can be missed.
         running = self._adopt(control)
         # Pods that were told to stop may exit 0, so what was decided before that is written down.
-        verdict = self.directory / "verdict.json"
+        verdict = self.directory / VERDICT
         if not verdict.exists():
-            result = await self._run_pods(control, running, report) or Observation("stopped")
+            result = await self._run_pods(control, running, number, report) or Observation("stopped")
             status = {key: count for key, count in control.status().items() if key in ("succeeded", "failed")}
-            _write(verdict, msgspec.structs.replace(result, status=status))
-        await self._end(running)
+            write_once(verdict, msgspec.structs.replace(result, status=status))
+        ours = [pod.directory for pod in running]
+        await self._end(running + [pod for pod in load_pods(self.directory) if pod.directory not in ours])
         return msgspec.json.decode(verdict.read_bytes(), type=Observation)
 
     def _adopt(self, control: JobControl) -> list[LocalPod]:
@@ -74,11 +76,12 @@ class _LocalJob:
         return running
 
     async def _run_pods(
-        self, control: JobControl, running: list[LocalPod], report: Callable[[Observation], None]
+        self, control: JobControl, running: list[LocalPod], number: int, report: Callable[[Observation], None]
     ) -> Observation | None:
-        number = sum(path.name.isdigit() for path in self.directory.iterdir())
         pause, told = _SHORTEST_POLL_SECONDS, None
         while (result := control.result(time.time())) is None and not self.stopping:
+            if (self.directory / VERDICT).exists():  # It was fenced, or another agent has taken over.
+                break
             if control.wants_a_pod(time.time()):
                 running.append(self._start_pod(number, control.next_index()))
                 control.pod_started(running[-1].plan.index)
@@ -126,10 +129,13 @@ def _still_running(pods: list[LocalPod], control: JobControl) -> list[LocalPod]:
     return running
 
 
-def _write(path: Path, value: object) -> None:
-    draft = path.with_suffix(".new")
+def write_once(path: Path, value: object) -> None:
+    """Whole, and only if it is not there yet: a standby shares the folder."""
+    draft = path.with_suffix(f".{os.getpid()}")
     draft.write_bytes(msgspec.json.encode(value))
-    draft.replace(path)
+    with suppress(FileExistsError):
+        os.link(draft, path)
+    draft.unlink()
 
 
 class ProcessExecutor(Executor):
@@ -144,10 +150,6 @@ class ProcessExecutor(Executor):
         observer.serves((BatchJob.resource.kind,))
         self._observer, self._spawn = observer, spawn
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:  # Held until this process ends.
-            fcntl.flock(os.open(self._root, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise RoadsteadError(f"another agent is using {self._root.parent}") from None
         for directory in self._root.iterdir():
             observer.found(directory.name)
 
@@ -174,10 +176,10 @@ class ProcessExecutor(Executor):
         plan_pod(template, manifest["metadata"], "trial", None, self._environment, "")
         uid = str(uuid.uuid4())
         self._directory(key).mkdir(exist_ok=True)
-        _write(
+        write_once(
             self._directory(key) / "job.json", manifest | {"metadata": manifest["metadata"] | {"uid": uid}}
         )
-        return uid
+        return str(_LocalJob(self._directory(key), {}).manifest["metadata"]["uid"])
 
     async def start(self, key: str, object_uid: str) -> None:
         if (job := self._load(key)) is None:
@@ -191,6 +193,9 @@ class ProcessExecutor(Executor):
         while True:
             try:
                 ending = await job.supervise(lambda observation: self._observer.observed(key, observation))
+                break
+            except FileNotFoundError:  # Another agent has removed it.
+                ending = Observation("stopped", "StateLost", "The agent's state folder lost the job.")
                 break
             except OSError as error:  # A full disk, say. The folder still tells where things stand.
                 log.warning("cannot supervise run %s: %s", key, error)

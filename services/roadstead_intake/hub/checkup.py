@@ -1,7 +1,7 @@
 """`doctor`'s look at the hub."""
 
 from roadstead.api.crds import KUEUE_RESOURCES
-from roadstead.api.resources import BY_KIND, WORKLOADS
+from roadstead.api.resources import BY_KIND, LEASES, WORKLOADS
 from roadstead.kube import checkup
 from roadstead.kube.api import KubeApi, KubeError
 from roadstead.kube.checkup import Right
@@ -10,7 +10,7 @@ from roadstead.kube.gatehouse import CONFIGURATIONS, Gatehouse
 from roadstead.protocol.messages import Finding
 from roadstead_intake.hub.conversion import DEFINITIONS, NAMES
 from roadstead_intake.hub.objects import FOLLOWED, WITH_STATUS
-from roadstead_intake.hub.rival import KUEUE_LEASE, LEASES
+from roadstead_intake.hub.rival import KUEUE_LEASE
 from roadstead_intake.view import FleetView
 
 

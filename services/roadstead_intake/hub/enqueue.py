@@ -16,11 +16,12 @@ from roadstead.kube.api import KubeApi
 from roadstead.kube.direct_jobs import DirectJobs
 from roadstead.kube.gatehouse import Gatehouse
 from roadstead.kube.work import WorkQueue
-from roadstead.protocol.records import Home, Workload, is_active
+from roadstead.protocol.records import Home, Workload, deletion_of, is_active
 from roadstead_intake.hub import workloads
 from roadstead_intake.hub.mirror import Mirror
 from roadstead_intake.hub.objects import drop_kueue_finalizers
 from roadstead_intake.plan import new_workload
+from roadstead_intake.retention import expire_finished
 from roadstead_intake.store import Store
 
 _RETRY_SECONDS = 1.0
@@ -44,12 +45,18 @@ class HubJobs:
         self.queue.add(name)
         self.mirror.queue.add(name)
 
-    async def run(self) -> None:
+    def _shows_result(self, workload: Workload) -> bool:
+        """Until then it must be kept, or the hub's job would be queued again."""
+        kind, items = self._jobs.kind(workload.key), self._jobs.cached(workload.key)
+        return bool(workload.home and kind and all(direct.is_finished(kind, item) for item in items))
+
+    async def run(self, keep_seconds: float) -> None:
         self._jobs.configure(self._view.environment)
         await self._jobs.synced()
         await self.mirror.open(self._tasks)
         self.queue.add_all(each.key for each in self._view.workloads.live.values() if each.home)
         self._tasks.create_task(self.queue.run())
+        self._tasks.create_task(expire_finished(self._store, keep_seconds, self._shows_result))
         while True:
             await asyncio.sleep(_RETRY_SECONDS)
             self._jobs.configure(self._view.environment)
@@ -94,10 +101,10 @@ class HubJobs:
                 await self._store.write_workload(self._workload(waiting, ours), seq)
             except InvalidError:
                 if ours is not None:
-                    await self._store.write_workload(replace(ours, deleted=True), seq)
+                    await self._store.write_workload(deletion_of(ours), seq)
                 raise
         elif ours is not None:
-            await self._store.write_workload(replace(ours, deleted=True), seq)
+            await self._store.write_workload(deletion_of(ours), seq)
 
     def _is_still(self, workload: Workload, kind: JobKind, items: list[Manifest]) -> bool:
         """Whether the workload stands for these objects as they are. Other edits wait until it does."""

@@ -18,6 +18,7 @@ from roadstead.kube.direct_jobs import DirectJobs
 from roadstead.kube.work import WorkQueue
 from roadstead.protocol import streams
 from roadstead.protocol.records import Workload
+from roadstead_intake.access import redacted
 from roadstead_intake.hub import status, workloads
 from roadstead_intake.hub.notices import notices
 from roadstead_intake.hub.objects import drop_kueue_finalizers
@@ -148,7 +149,9 @@ class Mirror:
     ) -> None:
         if shown is not None and is_going(shown):
             return
-        (rendered,) = await Reads(self._store).workloads([standing])
+        (rendered,) = await Reads(self._store).workloads(
+            [standing], visible := frozenset([standing.workload.namespace])
+        )
         due = list(notices(standing, rendered["status"]["conditions"]))
         if shown is None:
             shown = await self._shown.create(workloads.new_workload(rendered, standing, items))
@@ -164,7 +167,13 @@ class Mirror:
         for notice in due:
             if notice.occasion not in told:
                 told.add(notice.occasion)
-                await events.post(self._api, items[0], notice)
+                await events.post(
+                    self._api,
+                    items[0],
+                    notice._replace(message=redacted(notice.message, visible))
+                    if notice.reason == "Evicted"
+                    else notice,
+                )
         for other in self.kueues_workloads(items):
             await self._api.delete(self._shown.path(title_of(other)), uid=other["metadata"]["uid"])
 

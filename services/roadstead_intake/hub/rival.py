@@ -3,12 +3,11 @@
 import time
 from datetime import datetime
 
-from roadstead.api.resources import Resource
+from roadstead.api.resources import LEASES
 from roadstead.kube.api import KubeApi
 from roadstead.kube.cache import Cache
 from roadstead.kube.gatehouse import CONFIGURATIONS
 
-LEASES = Resource("Lease", "leases", "coordination.k8s.io/v1", True)
 KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 _KUEUE_WEBHOOK = "mclusterqueue.kb.io"
 

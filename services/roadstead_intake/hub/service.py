@@ -2,22 +2,21 @@
 
 import asyncio
 import logging
-import socket
 from dataclasses import dataclass
-
-from msgspec.structs import replace
 
 from roadstead.api.catalog import Catalog
 from roadstead.api.crds import KUEUE_RESOURCES, OWN_RESOURCES
 from roadstead.api.resources import WORKLOADS
 from roadstead.bus.lease import Election
+from roadstead.chores import keep_doing
 from roadstead.gate.registration import WebhookSettings
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.marks import UID_LABEL
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.gatehouse import Gatehouse
-from roadstead.kube.work import keep_doing
 from roadstead.protocol.messages import Finding
+from roadstead.protocol.records import deletion_of
+from roadstead_intake.audit import ACTOR
 from roadstead_intake.hub.checkup import check_hub
 from roadstead_intake.hub.conversion import Conversions
 from roadstead_intake.hub.enqueue import HubJobs
@@ -35,6 +34,7 @@ _VALIDATED = [each for each in (*KUEUE_RESOURCES, *OWN_RESOURCES) if each is not
 @dataclass(frozen=True)
 class HubSettings:
     webhook: WebhookSettings
+    keep_seconds: float
     kubeconfig: str | None = None
     kube_context: str | None = None
     default_queue: str = ""
@@ -80,8 +80,8 @@ class Hub:
         return workload is not None and workload.home is None
 
     async def run(self) -> None:
-        holder = f"{socket.gethostname()}:{self._settings.webhook.port}"
-        election = Election(self._store.bus, self._store.writer, "hub", holder)
+        ACTOR.set("hub")
+        election = Election(self._store.bus, "hub")
         async with self._api, asyncio.TaskGroup() as tasks:
             tasks.create_task(self._gatehouse.serve(lambda: not self._sign))
             tasks.create_task(self._rival.webhooks.run(optional=False))
@@ -131,7 +131,7 @@ class Hub:
             await objects.open(tasks)  # First, so that no job is measured without its LimitRange.
             self._followers = objects, (jobs := HubJobs(self._api, self._store, self._gatehouse, tasks))
             log.info("following the hub")
-            await jobs.run()
+            await jobs.run(self._settings.keep_seconds)
 
     async def _stand_aside(self) -> None:
         """Kueue will queue the hub's jobs itself, so those that have not finished are taken back."""
@@ -143,7 +143,7 @@ class Hub:
                 placed = self._view.standing(workload).placed
                 if workload.home is not None and not (placed and placed.result):
                     seq = self._view.workloads.seq(workload.key)
-                    await self._store.write_workload(replace(workload, deleted=True), seq)
+                    await self._store.write_workload(deletion_of(workload), seq)
             for item in (await self._api.list(path_of(WORKLOADS), UID_LABEL))[0]:
                 metadata = item["metadata"]
                 await self._api.delete(path_of(WORKLOADS, metadata["namespace"], metadata["name"]))

@@ -27,6 +27,8 @@ REQUIRE_REQUESTS = "roadstead.dev/require-requests"
 REQUIRE_FIXED_SIZE = "roadstead.dev/require-fixed-size"
 ALLOW_NON_PREEMPTIBLE = "roadstead.dev/allow-non-preemptible"
 PREEMPTIBLE = "roadstead.dev/preemptible"
+LOST_POLICY = "roadstead.dev/lost-cluster-policy"
+LOST_SECONDS = "roadstead.dev/lost-cluster-seconds"
 # An agent puts these on the worker's copy of a job, which somebody may submit again.
 PHASE = "roadstead.dev/phase"
 HELD_TTL = "roadstead.dev/ttl-seconds-after-finished"
@@ -44,6 +46,7 @@ DISPATCHER_NAMES: dict[str, Dispatcher] = {
     "External": "External",
 }
 _MOST_PIN_BYTES = 4096
+_SHORTEST_SILENCE = 10
 
 Prices = dict[str, dict[str, Annotated[float, msgspec.Meta(ge=0)]]]
 
@@ -85,6 +88,18 @@ def read_switch(text: str, field: str = "") -> bool:
     return text == "true"
 
 
+def _read_lost_policy(text: str, field: str) -> None:
+    if text not in ("Requeue", "Fence", "Wait"):
+        raise InvalidError(field, f"{quoted(text)} is not a policy; use Requeue, Fence or Wait")
+
+
+def check_lost_seconds(seconds: float, field: str) -> None:
+    if seconds < _SHORTEST_SILENCE:
+        raise InvalidError(
+            field, f"must be at least {_SHORTEST_SILENCE} seconds, or a standby could not take over in time"
+        )
+
+
 def _read_clusters(text: str, field: str = "") -> tuple[str, ...]:
     names = tuple(dict.fromkeys(name.strip() for name in text.split(",")))
     for name in names:
@@ -99,12 +114,17 @@ _DISPATCH: dict[str, Reader] = {
     ROUND_SECONDS: parse_seconds,
     WAIT_FOR_CHEAPER: parse_seconds,
 }
+_IF_LOST: dict[str, Reader] = {
+    LOST_POLICY: _read_lost_policy,
+    LOST_SECONDS: lambda text, field: check_lost_seconds(parse_seconds(text, field), field),
+}
 _BY_KIND: dict[str, dict[str, Reader]] = {
     "ClusterQueue": {
         MIN_RUN_TIME: parse_seconds,
         MAX_PASS_OVER: parse_seconds,
         PLACEMENT: check_name,
         **dict.fromkeys((REQUIRE_REQUESTS, REQUIRE_FIXED_SIZE, ALLOW_NON_PREEMPTIBLE), read_switch),
+        **_IF_LOST,
     },
     "LocalQueue": {PLACEMENT: check_name},
     "MultiKueueConfig": _DISPATCH,
@@ -116,6 +136,7 @@ _BY_KIND: dict[str, dict[str, Reader]] = {
         CLUSTERS: _read_clusters,
         CLUSTER_SELECTOR: parse_selector,
         PREEMPTIBLE: read_switch,
+        **_IF_LOST,
     },
 }
 

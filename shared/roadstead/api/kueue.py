@@ -13,6 +13,7 @@ MULTIKUEUE_CONTROLLER = f"{GROUP}/multikueue"
 
 Quantity = int | float | str
 Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
+Role = Literal["admin", "submitter", "viewer", "dispatcher"]
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 SearchPolicy = Literal["MayStopSearch", "TryNextFlavor"]
 
@@ -196,8 +197,23 @@ class Namespace(Strict, frozen=True):
     spec: NamespaceSpec = NamespaceSpec()
 
 
+class AccessSpec(Strict, frozen=True):
+    role: Role
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+
+
+class Access(Strict, frozen=True):
+    """Roadstead's own. It gives a role to people whom the OIDC provider vouches for."""
+
+    spec: AccessSpec
+
+
 class CordonSpec(Strict, frozen=True):
     drain: bool = False
+    gone: bool = False
+    """It will not come back. While it is silent, its jobs are given up whatever their policies."""
 
 
 class Cordon(Strict, frozen=True):

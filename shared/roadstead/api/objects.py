@@ -40,6 +40,7 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[str]] | None]] = {
     "ClusterTrainingRuntime": (pod_objects.TrainingRuntime, None),
     "TrainingRuntime": (pod_objects.TrainingRuntime, None),
     "JobKind": (pod_objects.JobKind, pod_objects.check_job_kind),
+    "Access": (kueue.Access, validation.check_access),
     "Cordon": (kueue.Cordon, None),
     "AddOnPlacementScore": (ocm.AddOnPlacementScore, ocm.check_score),
     "ManagedCluster": (ocm.ManagedCluster, ocm.check_managed_cluster),

@@ -46,6 +46,7 @@ WORKLOADS = Resource("Workload", "workloads", _KUEUE, True, ("wl", "kwl"))
 JOBS = Resource("Job", "jobs", "batch/v1", True)
 PODS = Resource("Pod", "pods", "v1", True, ("po",))
 NODES = Resource("Node", "nodes", "v1")
+LEASES = Resource("Lease", "leases", "coordination.k8s.io/v1", True)
 CLUSTERS = Resource("Cluster", "clusters", "roadstead.dev/v1alpha1")
 JOB_RESOURCES = (
     JOBS,
@@ -75,6 +76,7 @@ CONFIGURATION_RESOURCES = (
     Resource("ClusterTrainingRuntime", "clustertrainingruntimes", _TRAINER),
     Resource("TrainingRuntime", "trainingruntimes", _TRAINER, True),
     Resource("JobKind", "jobkinds", CLUSTERS.api_version),
+    Resource("Access", "accesses", CLUSTERS.api_version),
     Resource("Cordon", "cordons", CLUSTERS.api_version),
     Resource("AddOnPlacementScore", "addonplacementscores", f"{_OCM}/v1alpha1", True),
     Resource("ManagedCluster", "managedclusters", f"{_OCM}/v1", short_names=("mcl",)),

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from roadstead.api.annotations import read_dispatcher
+from roadstead.api.annotations import check_lost_seconds, read_dispatcher
 from roadstead.api.decode import Partial, Strict
 from roadstead.api.meta import check_dns_label
 from roadstead.api.quantity import parse_duration
@@ -90,9 +90,29 @@ class MultiKueueSettings(Strict, frozen=True):
     gc_interval: str = ""
     origin: str = ""
     cluster_profile: Any = None
-    worker_lost_timeout: Any = None
+    worker_lost_timeout: str = "15m"
     external_frameworks: Any = None
     incremental_dispatcher_config: IncrementalSettings = IncrementalSettings()
+
+    @property
+    def lost_seconds(self) -> float:
+        return parse_duration(self.worker_lost_timeout, "multiKueue.workerLostTimeout")
+
+
+class WorkloadRetention(Strict, frozen=True):
+    after_finished: str | None = None
+    after_deactivated_by_kueue: Any = None
+
+
+class RetentionPolicies(Strict, frozen=True):
+    workloads: WorkloadRetention = WorkloadRetention()
+
+    @property
+    def finished_seconds(self) -> float | None:
+        text = self.workloads.after_finished
+        return (
+            None if text is None else parse_duration(text, "objectRetentionPolicies.workloads.afterFinished")
+        )
 
 
 class ResourceSettings(Strict, frozen=True):
@@ -138,7 +158,7 @@ class Configuration(Strict, frozen=True):
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector = LabelSelector()
     wait_for_pods_ready: WaitForPodsReady | None = None
-    object_retention_policies: Any = None
+    object_retention_policies: RetentionPolicies = RetentionPolicies()
 
     @property
     def readiness(self) -> Readiness | None:
@@ -160,15 +180,17 @@ def check_configuration(settings: Configuration) -> list[str]:
     unsupported = {
         "integrations.externalFrameworks": settings.integrations.external_frameworks,
         "multiKueue.externalFrameworks": settings.multi_kueue.external_frameworks,
-        "multiKueue.workerLostTimeout": settings.multi_kueue.worker_lost_timeout,
-        "objectRetentionPolicies": settings.object_retention_policies,
+        "objectRetentionPolicies.workloads.afterDeactivatedByKueue": (
+            settings.object_retention_policies.workloads.after_deactivated_by_kueue
+        ),
         "resources.deviceClassMappings": settings.resources.device_class_mappings,
         "resources.transformations": settings.resources.transformations,
     } | {
         f"featureGates.{gate}": gate != DISABLE_PODS_READY and (not on or gate not in _GATES_ON)
         for gate, on in settings.feature_gates.items()
     }
-    _ = settings.readiness
+    _ = settings.readiness, settings.object_retention_policies.finished_seconds
+    check_lost_seconds(settings.multi_kueue.lost_seconds, "multiKueue.workerLostTimeout")
     settings.managed_jobs_namespace_selector.check("managedJobsNamespaceSelector")
     for field, is_set in unsupported.items():
         if is_set:

@@ -3,28 +3,52 @@
 import asyncio
 import base64
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+import secrets
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 import nats.errors
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
+from nats.aio.msg import Msg
 
-from roadstead.errors import RoadsteadError, quoted
+from roadstead.errors import RoadsteadError, StartAgainError, quoted
 from roadstead.protocol.messages import Topic
 from roadstead.protocol.records import FORMAT, Record
-from roadstead.protocol.streams import CLAIMS, LEDGER, STREAMS, Stream
+from roadstead.protocol.streams import (
+    ATTEMPTS,
+    AUDIT,
+    CLAIMS,
+    GRANTS,
+    LEASES,
+    LEDGER,
+    NONCES,
+    REPORTS,
+    STREAMS,
+    WORKLOADS,
+    Stream,
+)
 
 log = logging.getLogger(__name__)
 
 OLDEST_SERVER = (2, 9, 10)
 RETRY_SECONDS = 0.25
 CLAIM_LIFETIME_SECONDS = 600
+AUDIT_DAYS, AUDIT_ENTRIES = 90, 200_000
+CONSUMER_HEARTBEAT_SECONDS = 2
 
 _NO_SUCH_MESSAGE = 10037
+_ALREADY_ERASED = (10043, 10057)
+_ERASED_AT_ONCE = 16
+_STREAM_EXISTS = 10058
 _NO_SUCH_STREAM = 10059
+_WRONG_SEQUENCE = 10071
+_ASK_AGENT = "roadstead.ask.agent."
 _decoders = {stream.name: msgspec.json.Decoder(stream.record).decode for stream in STREAMS}
 
 T = TypeVar("T")
@@ -37,6 +61,28 @@ class UnavailableError(RoadsteadError):
     def __init__(self, message: str, code: int = 0) -> None:
         super().__init__(message)
         self.code = code
+
+
+class NobodyThereError(UnavailableError):
+    pass
+
+
+class FullError(UnavailableError):
+    """JetStream has no room."""
+
+
+@dataclass(frozen=True)
+class BusSettings:
+    urls: str
+    """Separated by commas. They may hold a user and password."""
+    credential: Path | RawCredentials | None = None
+    authority: Path | None = None
+    replicas: int = 1
+
+
+class StreamState(NamedTuple):
+    last_seq: int
+    created: str
 
 
 def decode_record(stream: Stream, subject: str, seq: int, data: bytes) -> Record | None:
@@ -80,19 +126,37 @@ class Bus:
 
     async def watch_connection(self) -> None:
         await self._closed.wait()
-        raise RoadsteadError(f"NATS closed the connection: {self.client.last_error}")
+        raise StartAgainError(f"NATS closed the connection: {self.client.last_error}")
 
-    async def _request(self, subject: str, body: object, timeout: float) -> bytes:
+    async def request(
+        self, subject: str, data: bytes, timeout: float, headers: dict[str, str] | None = None
+    ) -> Msg:
         if not self.client.is_connected:
             raise UnavailableError("NATS is not connected")
         try:
-            return (await self.client.request(subject, msgspec.json.encode(body), timeout)).data
+            if subject.startswith(_ASK_AGENT):
+                return await self._request_across(subject, data, timeout)
+            return await self.client.request(subject, data, timeout, headers=headers)
         except nats.errors.NoRespondersError:
-            raise UnavailableError("it is not running") from None
+            raise NobodyThereError("it is not running") from None
         except nats.errors.Error as error:
             raise UnavailableError(f"it did not answer ({error})") from None
         finally:
             _honour_cancellation()
+
+    async def _request_across(self, subject: str, data: bytes, timeout: float) -> Msg:
+        """An agent can answer only on a subject that has its cluster's name."""
+        inbox = f"roadstead.reply.{subject.split('.')[3]}.{secrets.token_hex(8)}"
+        answers = await self.client.subscribe(inbox, max_msgs=1)
+        try:
+            await self.client.publish(subject, data, inbox)
+            answer = await answers.next_msg(timeout)
+        finally:
+            with suppress(nats.errors.Error):
+                await answers.unsubscribe()
+        if (answer.headers or {}).get("Status") == "503":
+            raise nats.errors.NoRespondersError
+        return answer
 
     async def publish(
         self, subject: str, data: bytes = b"", reply: str = "", headers: dict[str, str] | None = None
@@ -106,7 +170,9 @@ class Bus:
     async def api(self, operation: str, body: object = None) -> dict[str, Any]:
         try:
             reply: dict[str, Any] = msgspec.json.decode(
-                await self._request(f"$JS.API.{operation}", body or {}, 5)
+                (
+                    await self.request(f"$JS.API.{operation}", msgspec.json.encode(body) if body else b"", 5)
+                ).data
             )
         except UnavailableError as error:
             raise UnavailableError(f"JetStream is unavailable: {error}") from None
@@ -117,14 +183,65 @@ class Bus:
         return reply
 
     async def ask(self, topic: Topic[Q, T], question: Q, timeout: float = 3.0) -> T:
-        data = await self._request(topic.subject, question, timeout)
+        data = (await self.request(topic.subject, msgspec.json.encode(question), timeout)).data
         try:
             return msgspec.json.decode(data, type=topic.answer)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise UnavailableError(f"its answer could not be read ({error})") from None
 
+    async def state(self, stream: Stream) -> StreamState:
+        info = await self.api(f"STREAM.INFO.{stream.name}")
+        if "cluster" in info and info["config"]["num_replicas"] > 1 and not info["cluster"].get("leader"):
+            raise UnavailableError(
+                f"{stream.name} has no leader"
+            )  # A follower has answered, and may be behind.
+        return StreamState(info["state"]["last_seq"], info["config"].get("description", ""))
+
     async def last_seq(self, stream: Stream) -> int:
-        return int((await self.api(f"STREAM.INFO.{stream.name}"))["state"]["last_seq"])
+        return (await self.state(stream)).last_seq
+
+    async def peek(self, stream: Stream, subject: str) -> tuple[int, bytes]:
+        """As `last_message`, but any replica may answer. It needs no manager."""
+        answer = await self.request(f"$JS.API.DIRECT.GET.{stream.name}.{subject}", b"", 1.5)
+        headers = answer.headers or {}
+        if headers.get("Status") not in (None, "404"):
+            raise UnavailableError(f"JetStream answered: {headers.get('Description')}")
+        return int(headers.get("Nats-Sequence", 0)), answer.data
+
+    async def compare_and_set(self, subject: str, data: bytes, expect: int, timeout: float) -> int:
+        """One try. The new sequence, or 0 if the subject has another record than `expect`."""
+        headers = {"Nats-Expected-Last-Subject-Sequence": str(expect)}
+        ack = msgspec.json.decode((await self.request(subject, data, timeout, headers)).data)
+        if (failure := ack.get("error")) and not is_conflict(failure.get("err_code"), failure["description"]):
+            raise UnavailableError(f"JetStream answered: {failure['description']}")
+        return 0 if failure else int(ack["seq"])
+
+    def delivery_subject(self, consumer: str) -> str:
+        return self.client.new_inbox()
+
+    async def consume(self, stream: Stream, consumer: str, inbox: str, subject: str, after: int) -> None:
+        config = {
+            "name": consumer,
+            "deliver_subject": inbox,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": after + 1,
+            "filter_subject": subject,
+            "ack_policy": "none",
+            "max_deliver": 1,
+            "flow_control": True,
+            "idle_heartbeat": CONSUMER_HEARTBEAT_SECONDS * 10**9,
+            "inactive_threshold": 5 * 10**9,
+            "mem_storage": True,
+            "num_replicas": 1,
+        }
+        await self.api(
+            f"CONSUMER.CREATE.{stream.name}.{consumer}", {"stream_name": stream.name, "config": config}
+        )
+
+    async def delivered_all(self, stream: Stream, consumer: str) -> int | None:
+        """How many it has delivered, if it has no more."""
+        info = await self.api(f"CONSUMER.INFO.{stream.name}.{consumer}")
+        return None if info["num_pending"] else int(info["delivered"]["consumer_seq"])
 
     async def last_message(self, stream: Stream, subject: str) -> tuple[int, bytes]:
         """From the stream's leader, so never stale. Sequence 0 if there is none."""
@@ -140,7 +257,35 @@ class Bus:
         seq, data = await self.last_message(stream, subject)
         return seq, decode_record(stream, subject, seq, data) if seq else None
 
-    async def create_streams(self) -> None:
+    async def shortage(self, fraction: float) -> str:
+        """What is fuller than that, if anything is."""
+        account = await self.api("INFO")
+        room = [("JetStream's storage", account["storage"], account["limits"]["max_storage"])]
+        for stream in (WORKLOADS, ATTEMPTS, GRANTS, REPORTS):
+            info = await self.api(f"STREAM.INFO.{stream.name}")
+            room.append((stream.name, info["state"]["bytes"], info["config"]["max_bytes"]))
+        full = (
+            f"{what} is {used / limit:.0%} full" for what, used, limit in room if 0 < fraction * limit < used
+        )
+        return next(full, "")
+
+    async def erase(self, stream: Stream, before: int, later: Sequence[int]) -> None:
+        """A purge of a stream's front is cheap. Deleting records one by one is not."""
+        if before > 1:  # To the server, 0 means everything.
+            await self.api(f"STREAM.PURGE.{stream.name}", {"seq": before})
+        for start in range(0, len(later), _ERASED_AT_ONCE):
+            await asyncio.gather(
+                *(self._erase_one(stream, seq) for seq in later[start : start + _ERASED_AT_ONCE])
+            )
+
+    async def _erase_one(self, stream: Stream, seq: int) -> None:
+        try:
+            await self.api(f"STREAM.MSG.DELETE.{stream.name}", {"seq": seq, "no_erase": True})
+        except UnavailableError as error:
+            if error.code not in _ALREADY_ERASED:
+                raise
+
+    async def create_streams(self, replicas: int = 1) -> None:
         """Streams that exist are left as they are, so an operator's limits and replicas stay."""
         for stream in STREAMS:
             try:
@@ -148,7 +293,16 @@ class Bus:
             except UnavailableError as error:
                 if error.code != _NO_SUCH_STREAM:
                     raise
-                await self.api(f"STREAM.CREATE.{stream.name}", _stream_config(stream))
+                # The description tells this stream from an earlier one of its name.
+                config = _stream_config(stream) | {
+                    "num_replicas": replicas,
+                    "description": secrets.token_hex(8),
+                }
+                try:
+                    await self.api(f"STREAM.CREATE.{stream.name}", config)
+                except UnavailableError as refusal:
+                    if refusal.code != _STREAM_EXISTS:
+                        raise
 
     async def _on_error(self, error: Exception) -> None:
         if (text := str(error) or type(error).__name__) != self._last_error:
@@ -169,25 +323,49 @@ def _stream_config(stream: Stream) -> dict[str, object]:
     config = {"name": stream.name, "subjects": [stream.subject(">")], "storage": "file", "discard": "new"}
     if stream is LEDGER:
         return dict(config)
-    if stream is CLAIMS:  # Write-once: the server itself refuses a second claim, whatever its headers say.
+    if stream is AUDIT:
+        return {**config, "discard": "old", "max_age": AUDIT_DAYS * 86400 * 10**9, "max_msgs": AUDIT_ENTRIES}
+    if stream in (
+        CLAIMS,
+        NONCES,
+    ):  # Write-once: the server itself refuses a second, whatever its headers say.
         lifetime = CLAIM_LIFETIME_SECONDS * 10**9
         return {**config, "max_msgs_per_subject": 1, "discard_new_per_subject": True, "max_age": lifetime}
-    return {**config, "max_msgs_per_subject": 1}
+    return {**config, "max_msgs_per_subject": 1, "allow_direct": stream is LEASES}
+
+
+def is_conflict(code: int, description: str) -> bool:
+    return code == _WRONG_SEQUENCE or "maximum messages per subject" in description
+
+
+def _tls(authority: Path | None, schemes: set[str]) -> ssl.SSLContext | None:
+    if authority is not None and not schemes <= {"tls", "wss"}:
+        raise RoadsteadError("--nats-ca needs a --nats-url of tls:// or wss://")
+    try:
+        return ssl.create_default_context(cafile=authority) if schemes & {"tls", "wss"} else None
+    except OSError as error:
+        raise RoadsteadError(f"cannot use {authority}: {error}") from None
 
 
 @asynccontextmanager
-async def connect(urls: str, name: str) -> AsyncIterator[Bus]:
-    """`urls` are separated by commas, and may hold a user and password."""
-    servers = [url.strip() for url in urls.split(",")]
-    if not all(urlsplit(url).scheme in ("nats", "tls") for url in servers):
-        raise RoadsteadError("--nats-url must look like nats://HOST:PORT or tls://HOST:PORT")
-    bus = Bus()
+async def connect(settings: BusSettings, name: str, bus: Bus | None = None) -> AsyncIterator[Bus]:
+    """It waits for the server."""
+    servers, bus = [url.strip() for url in settings.urls.split(",")], bus or Bus()
+    schemes = {urlsplit(url).scheme for url in servers}
+    if not (schemes <= {"nats", "tls"} or schemes <= {"ws", "wss"}):
+        raise RoadsteadError("--nats-url must look like nats://HOST:PORT, or tls://, or else ws:// or wss://")
+    if isinstance(settings.credential, Path) and "BEGIN USER NKEY SEED" not in settings.credential.read_text(
+        errors="replace"
+    ):
+        raise RoadsteadError(f"{settings.credential} is not a credential; `roadstead cluster add` makes one")
     await bus.client.connect(
         servers,
         name=f"roadstead-{name}",
+        user_credentials=settings.credential,
+        tls=_tls(settings.authority, schemes),
         max_reconnect_attempts=-1,
         reconnect_time_wait=RETRY_SECONDS,  # type: ignore[arg-type]
-        ping_interval=5,
+        ping_interval=2,
         max_outstanding_pings=3,
         error_cb=bus._on_error,
         reconnected_cb=bus._on_reconnect,

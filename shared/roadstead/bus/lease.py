@@ -1,65 +1,125 @@
 """Elects one of several processes. A lease never fences: what a leader writes must be safe without it."""
 
 import asyncio
+import logging
 import secrets
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from roadstead.bus.connection import Bus, UnavailableError
-from roadstead.bus.writer import Writer
-from roadstead.protocol.machine import Write
+import msgspec
+from nats.aio.msg import Msg
+
+from roadstead.bus.connection import Bus, NobodyThereError, UnavailableError, decode_record
+from roadstead.protocol.messages import LEASE_SECONDS, RENEW_SECONDS, alive_subject
 from roadstead.protocol.records import Lease
 from roadstead.protocol.streams import LEASES
 
-RENEW_SECONDS = 1.0
-LEASE_SECONDS = 5.0
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.25
+# A holder that is only reconnecting is back within this.
+_ABSENCE_SECONDS = 0.7
+_ANSWER_SECONDS = 1.5
 
 
 class Election:
     """No clocks are compared: a lease has lapsed when we have watched it stay the same for long enough."""
 
-    def __init__(self, bus: Bus, writer: Writer, post: str, holder: str) -> None:
-        """A process that restarts as the same `holder` need not wait."""
+    def __init__(self, bus: Bus, post: str, on_contact: Callable[[float], None] = lambda at: None) -> None:
+        """`on_contact` is given a time, at or after which this post's lease is known to have been renewed."""
         self._bus = bus
-        self._writer = writer
+        self._post = post
         self._subject = LEASES.subject(post)
-        self._holder = holder
-        self._nonce = secrets.token_hex(8)
+        self._on_contact = on_contact
+        self._holder = secrets.token_hex(8)
         self._seq = 0
+        self._held_until = 0.0
+        self._prompt = asyncio.Event()
+        bus.reconnect_listeners.append(self._on_reconnect)
+
+    def is_held(self) -> bool:
+        """A leader that was paused or cut off does nothing until it has renewed."""
+        return time.monotonic() < self._held_until and self._bus.client.is_connected
+
+    def _on_reconnect(self) -> None:
+        self._held_until = 0.0
+        self._prompt.set()
 
     async def lead(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Waits for the lease, and then runs `work` until another process has taken it."""
         await self._win()
+        alive = await self._bus.client.subscribe(alive_subject(self._post), cb=self._answer)
         async with asyncio.TaskGroup() as tasks:
             working = tasks.create_task(work())
             await self._keep()
+            self._held_until = 0.0
             working.cancel()
+        await alive.unsubscribe()
+
+    async def _answer(self, message: Msg) -> None:
+        if message.reply:
+            await self._bus.publish(message.reply, b"{}")
 
     async def _win(self) -> None:
-        seen, since = -1, 0.0
+        seen, since, present_at, looked_at, told = -1, 0.0, 0.0, 0.0, False
         while True:
+            now = time.monotonic()
             try:
-                self._seq, lease = await self._bus.fetch(LEASES, self._subject)
-                if self._seq != seen:
-                    seen, since = self._seq, time.monotonic()
-                is_free = not isinstance(lease, Lease) or lease.holder == self._holder
-                if (is_free or time.monotonic() - since > LEASE_SECONDS) and await self._renew():
+                self._seq = (await self._bus.peek(LEASES, self._subject))[0]
+                if self._seq != seen or now - looked_at > LEASE_SECONDS / 2:  # Or we were paused ourselves.
+                    if -1 < seen < self._seq:
+                        self._on_contact(looked_at)
+                    seen, since, present_at = self._seq, now, now
+                looked_at = now
+                if self._seq and await self._is_holder_connected():
+                    present_at = time.monotonic()
+                is_free = not self._seq or now - present_at > _ABSENCE_SECONDS or now - since > LEASE_SECONDS
+                if is_free and await self._renew():
                     return
+                if not told and now - present_at < _LOOK_SECONDS and now > since:
+                    told = True
+                    log.info("standing by: another process leads as %s", self._post)
             except UnavailableError:
                 seen = -1  # The holder could not renew either.
-            await asyncio.sleep(RENEW_SECONDS / 2)
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _is_holder_connected(self) -> bool:
+        """The server knows at once of a process that was killed. One that is paused has to be waited out."""
+        try:
+            await self._bus.request(alive_subject(self._post), b"", _LOOK_SECONDS)
+        except NobodyThereError:
+            return False
+        except UnavailableError:
+            pass
+        return True
 
     async def _keep(self) -> None:
+        pause = RENEW_SECONDS
         while True:
-            await asyncio.sleep(RENEW_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._prompt.wait()
+            self._prompt.clear()
+            pause = _LOOK_SECONDS
             with suppress(UnavailableError):
-                if not await self._renew():
+                if await self._renew():
+                    pause = RENEW_SECONDS
+                elif not await self._was_overtaken_by_itself():
                     return
 
     async def _renew(self) -> bool:
-        lease = Lease(self._holder, self._nonce)
-        (verdict,) = await self._writer.store([Write(LEASES, self._subject, lease, self._seq)], LEASE_SECONDS)
-        self._seq = verdict.seq
-        return verdict.stored
+        sent_at, data = time.monotonic(), msgspec.json.encode(Lease(self._holder, time.time()))
+        if seq := await self._bus.compare_and_set(self._subject, data, self._seq, _ANSWER_SECONDS):
+            self._seq, self._held_until = seq, sent_at + LEASE_SECONDS - RENEW_SECONDS
+            self._on_contact(sent_at)
+        return bool(seq)
+
+    async def _was_overtaken_by_itself(self) -> bool:
+        """A renewal whose answer was lost may have been stored."""
+        seq, data = await self._bus.peek(LEASES, self._subject)
+        lease = decode_record(LEASES, self._subject, seq, data) if seq else None
+        if is_ours := isinstance(lease, Lease) and lease.holder == self._holder:
+            self._seq = max(self._seq, seq)
+        return is_ours

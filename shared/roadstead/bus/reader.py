@@ -5,19 +5,21 @@ server. This one counts a message only once it has been handled, and starts agai
 """
 
 import asyncio
+import math
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 import nats.errors
 from nats.aio.msg import Msg
 
-from roadstead.bus.connection import Bus, UnavailableError, decode_record, persist
-from roadstead.errors import RoadsteadError
+from roadstead.bus.connection import CONSUMER_HEARTBEAT_SECONDS, Bus, UnavailableError, decode_record, persist
+from roadstead.errors import StartAgainError
+from roadstead.protocol.messages import STALE_SECONDS
 from roadstead.protocol.records import Record
 from roadstead.protocol.streams import Stream
 
-_HEARTBEAT_SECONDS = 2
 _PATIENCE_SECONDS = 0.1
 
 Handler = Callable[[str, int, Record], None]
@@ -34,6 +36,10 @@ class Reader:
         self._consumer = ""
         self._inbox = ""
         self._delivered = 0
+        self._created: str | None = None
+        self._current_at = math.inf
+        """When it last had nothing left to read."""
+        self.on_skipped: Callable[[int], None] = lambda seq: None
         self._heard = False
         self._broken = asyncio.Event()
         self._failure: Exception | None = None
@@ -53,6 +59,15 @@ class Reader:
         """Wait for every record that had been acknowledged when this was called."""
         await self.reach(await self._bus.last_seq(self.stream))
 
+    async def drain(self) -> None:
+        """Wait for a moment at which nothing is left to read. Then every subject's record has been seen."""
+        await self.catch_up()
+        since = time.monotonic()
+        while self._current_at < since or self._current_at == math.inf:
+            if await self._is_drained():
+                return
+            await asyncio.sleep(_PATIENCE_SECONDS)
+
     async def reach(self, seq: int) -> None:
         while self.position < seq:
             waiter = (seq, asyncio.get_running_loop().create_future())
@@ -70,47 +85,30 @@ class Reader:
         if not (consumer := self._consumer):
             return False
         with suppress(UnavailableError):
-            info = await self._bus.api(f"CONSUMER.INFO.{self.stream.name}.{consumer}")
-            handled = consumer == self._consumer and info["delivered"]["consumer_seq"] == self._delivered
-            return handled and not info["num_pending"]
+            delivered = await self._bus.delivered_all(self.stream, consumer)
+            return consumer == self._consumer and delivered == self._delivered
         return False
 
     async def _consume(self) -> None:
         self._broken.clear()
-        if await self._bus.last_seq(self.stream) < self.position:
-            raise RoadsteadError(f"{self.stream.name} has lost records that were read from it; start again")
-        name = secrets.token_hex(8)
-        self._inbox, self._delivered = self._bus.client.new_inbox(), 0
+        state = await self._bus.state(self.stream)
+        if state.last_seq < self.position or self._created not in (None, state.created):
+            raise StartAgainError(f"{self.stream.name} has lost records that were read from it")
+        name, self._created = secrets.token_hex(8), state.created
+        self._inbox, self._delivered = self._bus.delivery_subject(name), 0
         subscription = await self._bus.client.subscribe(self._inbox, cb=self._on_message)
         try:
-            request = {"stream_name": self.stream.name, "config": self._config(name)}
-            await self._bus.api(f"CONSUMER.CREATE.{self.stream.name}.{name}", request)
+            await self._bus.consume(self.stream, name, self._inbox, self._subject, self.position)
             self._consumer, self._heard = name, True
             while self._heard and not self._broken.is_set():
                 self._heard = False
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(3 * _HEARTBEAT_SECONDS):
+                    async with asyncio.timeout(3 * CONSUMER_HEARTBEAT_SECONDS):
                         await self._broken.wait()
         finally:
             self._consumer = self._inbox = ""
             with suppress(nats.errors.Error):
                 await subscription.unsubscribe()
-
-    def _config(self, name: str) -> dict[str, object]:
-        return {
-            "name": name,
-            "deliver_subject": self._inbox,
-            "deliver_policy": "by_start_sequence",
-            "opt_start_seq": self.position + 1,
-            "filter_subject": self._subject,
-            "ack_policy": "none",
-            "max_deliver": 1,
-            "flow_control": True,
-            "idle_heartbeat": _HEARTBEAT_SECONDS * 10**9,
-            "inactive_threshold": 5 * 10**9,
-            "mem_storage": True,
-            "num_replicas": 1,
-        }
 
     async def _on_message(self, message: Msg) -> None:
         if self._broken.is_set() or not self._inbox:
@@ -119,13 +117,16 @@ class Reader:
         if message.subject == self._inbox:
             await self._on_control(message)
             return
-        *_, seq, delivery, _, _ = message.reply.split(".")[:11]
+        *_, seq, delivery, _, pending = message.reply.split(".")[:11]
         if int(delivery) != self._delivered + 1:
             self._broken.set()
             return
         try:
+            self._check_freshness(is_current=pending == "0")
             if (record := decode_record(self.stream, message.subject, int(seq), message.data)) is not None:
                 self._handle(message.subject, int(seq), record)
+            else:
+                self.on_skipped(int(seq))
         except Exception as error:  # nats-py would only log it and go on.
             self._failure = error
             self._broken.set()
@@ -139,6 +140,18 @@ class Reader:
             await self._bus.publish(reply)
         if headers.get("Status") != "100" or int(headers.get("Nats-Last-Consumer", 0)) > self._delivered:
             self._broken.set()
+        elif "Nats-Last-Consumer" in headers and not reply:
+            try:
+                self._check_freshness(is_current=True)
+            except StartAgainError as error:
+                self._failure = error
+                self._broken.set()
+
+    def _check_freshness(self, *, is_current: bool) -> None:
+        if (now := time.monotonic()) - self._current_at > STALE_SECONDS:
+            raise StartAgainError(f"it has not been level with {self.stream.name} for {STALE_SECONDS:g} s")
+        if is_current:
+            self._current_at = now
 
     def _advance(self, seq: int) -> None:
         self.position = max(self.position, seq)

@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from roadstead.bus.connection import Bus, persist
 from roadstead.bus.reader import Reader
 from roadstead.bus.writer import Verdict, Writer
-from roadstead.protocol.machine import Effect, Fetch, Machine, Send, Trim, Write
+from roadstead.protocol.machine import Effect, Erase, Fetch, Machine, Send, Trim, Write
 from roadstead.protocol.messages import Question, Topic
 from roadstead.protocol.records import Part, Record
 from roadstead.protocol.streams import Stream
@@ -35,10 +35,12 @@ class Shell:
         bus: Bus,
         machine: Machine,
         tasks: asyncio.TaskGroup,
+        is_leading: Callable[[], bool],
         other: Callable[[Effect], None] | None = None,
     ) -> None:
         """`other` performs the effects that are not about the bus."""
-        self.writer = Writer(bus)
+        self.writer = Writer(bus, is_leading)
+        self._is_leading = is_leading
         self._bus = bus
         self._machine = machine
         self._tasks = tasks
@@ -48,7 +50,6 @@ class Shell:
         self._stepped: list[asyncio.Future[None]] = []
         self._fetchers = asyncio.Semaphore(_FETCHERS)
         bus.reconnect_listeners += [machine.on_reconnect, self.wake]
-        tasks.create_task(bus.watch_connection())
         tasks.create_task(self.writer.run())
 
     def wake(self) -> None:
@@ -67,9 +68,10 @@ class Shell:
         self, stream: Stream, subject: str, after: int
     ) -> tuple[Reader, asyncio.Task[None]]:
         reader = Reader(self._bus, stream, self._on_record, subject, after)
+        reader.on_skipped = partial(self._machine.on_skipped, stream)
         task = self._tasks.create_task(reader.run())
-        for _ in range(2):  # A record that is replaced during a long replay moves past its first end.
-            await persist(f"catch up on {stream.name}", reader.catch_up)
+        # A record that is replaced during a replay moves past the end that the stream had when it began.
+        await persist(f"catch up on {stream.name}", reader.drain)
         return reader, task
 
     async def listen(self, subject: str, kind: type[Part]) -> None:
@@ -111,6 +113,9 @@ class Shell:
         self._tasks.create_task(self._tick())
         while True:
             self._changed.clear()
+            if not self._is_leading():
+                await self._changed.wait()
+                continue
             stepped, self._stepped = self._stepped, []
             for effect in self._machine.step(time.time()):
                 if isinstance(effect, Write):
@@ -135,9 +140,16 @@ class Shell:
         elif isinstance(effect, Trim):
             purge = partial(self._bus.api, f"STREAM.PURGE.{effect.stream.name}", {"seq": effect.before})
             self._tasks.create_task(persist(f"trim {effect.stream.name}", purge))
+        elif isinstance(effect, Erase):
+            self._tasks.create_task(self._erase(effect))
         else:
             assert self._other is not None
             self._other(effect)
+
+    async def _erase(self, erase: Erase) -> None:
+        for stream, before, later in erase.parts:
+            await persist(f"sweep {stream.name}", partial(self._bus.erase, stream, before, later))
+        self._machine.on_erased()
 
     async def _fetch(self, fetch: Fetch) -> None:
         async with self._fetchers:

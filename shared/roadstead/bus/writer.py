@@ -17,7 +17,15 @@ from dataclasses import dataclass
 import msgspec
 from nats.aio.msg import Msg
 
-from roadstead.bus.connection import RETRY_SECONDS, Bus, UnavailableError, decode_record, persist
+from roadstead.bus.connection import (
+    RETRY_SECONDS,
+    Bus,
+    FullError,
+    UnavailableError,
+    decode_record,
+    is_conflict,
+    persist,
+)
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import Record
 from roadstead.protocol.streams import CLAIMS, LEDGER
@@ -26,7 +34,7 @@ log = logging.getLogger(__name__)
 
 _WINDOW = 256
 _TIMEOUT_SECONDS = 3.0
-_WRONG_SEQUENCE = 10071
+_FULL = ("maximum bytes exceeded", "maximum messages exceeded", "resource", "no space")
 
 
 @dataclass(slots=True)
@@ -45,6 +53,7 @@ class _Pending:
     sends: int = 0
     resend_at: float = math.inf
     abandoned: bool = False
+    on_full: Callable[[], None] | None = None
 
 
 class _Failure(msgspec.Struct):
@@ -61,8 +70,9 @@ _decode_ack = msgspec.json.Decoder(_Ack).decode
 
 
 class Writer:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, may_write: Callable[[], bool] | None = None) -> None:
         self._bus = bus
+        self._may_write = may_write or (lambda: bus.client.is_connected)
         self._inbox = bus.client.new_inbox()
         self._numbers = itertools.count()
         self._queued: deque[_Pending] = deque()
@@ -92,11 +102,15 @@ class Writer:
             return done
 
         pending = [self.submit(write, note(index)) for index, write in enumerate(writes)]
+        for each in pending:
+            each.on_full = finished.set
         try:
             while (before := len(verdicts)) < len(writes):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(patience):
                         await finished.wait()
+                if finished.is_set() and len(verdicts) < len(writes):
+                    raise FullError(f"JetStream is full: {self._trouble}")
                 if len(verdicts) == before:
                     raise UnavailableError(
                         f"JetStream did not store the request: {self._trouble or 'no answer'}"
@@ -117,7 +131,7 @@ class Writer:
                 self._work.clear()
                 if self._failure is not None:
                     raise self._failure
-                while self._queued and len(self._in_flight) < _WINDOW and self._bus.client.is_connected:
+                while self._queued and len(self._in_flight) < _WINDOW and self._may_write():
                     if not (pending := self._queued.popleft()).abandoned:
                         await self._send(pending)
 
@@ -136,11 +150,13 @@ class Writer:
         if (pending := self._in_flight.get(message.subject)) is None:
             return
         ack = _decode_ack(message.data) if message.data else _Ack(error=_Failure(0, "no stream is listening"))
-        if ack.error is not None and not _is_conflict(ack.error):
+        if ack.error is not None and not is_conflict(ack.error.err_code, ack.error.description):
             if ack.error.description != self._trouble:
                 self._trouble = ack.error.description
                 log.warning("cannot write to %s yet: %s", pending.write.stream.name, self._trouble)
             pending.resend_at = time.monotonic() + RETRY_SECONDS
+            if pending.on_full is not None and any(sign in self._trouble for sign in _FULL):
+                pending.on_full()
             return
         del self._in_flight[message.subject]
         if self._queued:
@@ -185,7 +201,3 @@ class Writer:
         self._queued.extendleft(self._in_flight.pop(reply) for reply in reversed(overdue))
         if self._queued:
             self._work.set()
-
-
-def _is_conflict(failure: _Failure) -> bool:
-    return failure.err_code == _WRONG_SEQUENCE or "maximum messages per subject" in failure.description

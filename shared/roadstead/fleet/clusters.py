@@ -51,7 +51,7 @@ class ClusterIndex:
             self.version += 1
         elif isinstance(record, Decision):
             self.decide(record)
-        elif isinstance(record, Presence):
+        elif isinstance(record, Presence) and record.absent != (cluster_of(subject) in self.absent):
             (self.absent.add if record.absent else self.absent.discard)(cluster_of(subject))
             self.version += 1
 

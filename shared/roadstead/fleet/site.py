@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from roadstead.admission.job import Job, shape_of
@@ -53,6 +54,8 @@ class Site:
     """Those that it can run. None if it was not told."""
     shown: Catalog | None = None
     """The queues that the manager is told of, where the cluster's Kueue enforces them."""
+    allowed: tuple[str, ...] = ()
+    """Patterns of the namespaces that its owner accepts. Empty for all."""
     _objections: dict[tuple[str, str, str, bytes], str] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -66,8 +69,14 @@ class Site:
         namespaces = None if record.namespaces is None else frozenset(record.namespaces)
         with suppress(InvalidError):  # A newer agent may know fields that this manager does not.
             if record.objects is not None:
-                return cls(Catalog(map(read_object, record.objects)), True, namespaces, record.unusable)
-        return cls(open_catalog(), False, namespaces, record.unusable)
+                return cls(
+                    Catalog(map(read_object, record.objects)),
+                    True,
+                    namespaces,
+                    record.unusable,
+                    allowed=record.allowed,
+                )
+        return cls(open_catalog(), False, namespaces, record.unusable, allowed=record.allowed)
 
     def record(self) -> SiteRecord:
         catalog = self.shown or self.catalog
@@ -88,9 +97,12 @@ class Site:
             else None,
             namespaces if encoded_size(namespaces) < _MOST_RECORD_BYTES else None,
             self.unusable[:3],
+            self.allowed,
         )
 
     def refusal(self, namespace: str) -> str:
+        if self.allowed and not any(fnmatchcase(namespace, pattern) for pattern in self.allowed):
+            return f"its owner does not accept jobs in namespace {namespace}"
         if self.namespaces is not None and namespace not in self.namespaces:
             return f"it has no namespace {namespace}; create it there, or give its agent --create-namespaces"
         return ""

@@ -148,7 +148,7 @@ class Review:
             return []
         if self._dimensions(before) != self._dimensions(after):
             raise InvalidError("spec", f"the number, size and placement of its pods {advice}")
-        return [] if marks_of(old) else ["the job is admitted, so the change applies from its next attempt"]
+        return [] if marks_of(old) else ["the job is admitted, so the change does not reach this attempt"]
 
     def _dimensions(self, job: Manifest) -> object:
         """As it stands, with what admission did to it. Its annotations no longer describe that."""

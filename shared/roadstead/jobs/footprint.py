@@ -45,6 +45,7 @@ class Footprint:
     """For cpu and memory, the first field that would have to be added to state the request."""
     scaling: tuple[str, str] | None = None
     notes: list[str] = field(default_factory=list)
+    stop_seconds: int = 0
 
 
 def measure(kind: JobKind, job: Manifest, environment: Environment) -> Footprint:
@@ -62,6 +63,7 @@ def measure(kind: JobKind, job: Manifest, environment: Environment) -> Footprint
         )
         footprint.pod_sets += (replace(pod_set, min_count=role.min_count),)
         sizes.append(size)
+        footprint.stop_seconds = max(footprint.stop_seconds, template.spec.termination_grace_period_seconds)
         footprint.priority_class = footprint.priority_class or template.spec.priority_class_name
         footprint.unstated = _unstated(role, size) | footprint.unstated
         footprint.scaling = footprint.scaling or role.scaling

@@ -10,13 +10,15 @@ ATTEMPT_LABEL = "roadstead.dev/attempt"
 # How many pods a run of bare Pods has. The pods of other kinds have the run's labels too, but not this one.
 MEMBERS_LABEL = "roadstead.dev/members"
 POD_SET_LABEL = "roadstead.dev/pod-set"
+# The seconds of silence after which any process of the agent must stop it.
+FENCE_LABEL = "roadstead.dev/fence-seconds"
 # On a job that runs in place: a JSON Patch that gives its owner's spec back.
 UNDO = "roadstead.dev/undo"
 # On a job that was submitted straight to a worker: the quota that it holds there.
 ADMISSION = "roadstead.dev/admission"
 
 _MARKS = {
-    "labels": (CLUSTER_LABEL, UID_LABEL, ATTEMPT_LABEL, MEMBERS_LABEL, POD_SET_LABEL),
+    "labels": (CLUSTER_LABEL, UID_LABEL, ATTEMPT_LABEL, MEMBERS_LABEL, POD_SET_LABEL, FENCE_LABEL),
     "annotations": (PHASE, HELD_TTL, UNDO, ADMISSION),
 }
 

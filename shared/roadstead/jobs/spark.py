@@ -47,6 +47,7 @@ class _Pod(Partial, frozen=True):
     affinity: dict[str, Any] | None = None
     priority_class_name: str = ""
     service_account: str = ""
+    termination_grace_period_seconds: int | None = None
     env: list[Any] = []
     env_from: list[Any] = []
     secrets: tuple[_Named, ...] = ()
@@ -155,6 +156,8 @@ def _role(name: RoleName, spec: _Spec, settings: SparkSettings) -> Role:
         "tolerations": msgspec.to_builtins((*given.spec.tolerations, *pod.tolerations)),
         "affinity": pod.affinity or own.get("affinity"),
         "priorityClassName": pod.priority_class_name or given.spec.priority_class_name,
+        "terminationGracePeriodSeconds": pod.termination_grace_period_seconds
+        or given.spec.termination_grace_period_seconds,
         "serviceAccountName": pod.service_account or own.get("serviceAccountName"),
         "imagePullSecrets": [{"name": each} for each in spec.image_pull_secrets]
         or own.get("imagePullSecrets"),

@@ -88,6 +88,10 @@ class DirectJobs:
     def cache(self, kind: JobKind) -> Cache:
         return self._caches[resource_of(kind)]
 
+    def cached(self, name: str) -> list[Manifest]:
+        kind = self.kind(name)
+        return [self.cache(kind).items[title] for title in sorted(self._titles.get(name, ()))] if kind else []
+
     async def current(self, name: str, *, fresh: bool = False) -> list[Manifest]:
         """`fresh` asks the API server, as one must before ending anything."""
         if (kind := self.kind(name)) is None:
@@ -97,7 +101,7 @@ class DirectJobs:
             found = await read_objects(self._api, kind, namespace, own_name)
             items = [each for each in found if meta.QUEUE_LABEL in labels_of(each) and name_of(each) == name]
         else:
-            items = [self.cache(kind).items[title] for title in sorted(self._titles.get(name, ()))]
+            items = self.cached(name)
         return [item for item in items if not is_copy(item) and not await self._is_child(item)]
 
     async def _is_child(self, item: Manifest) -> bool:

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import Resource
+from roadstead.chores import keep_doing
 from roadstead.errors import RoadsteadError
 from roadstead.gate.registration import Endpoint, Phase, Scope, WebhookSettings, webhooks
 from roadstead.gate.review import Keeper
@@ -19,8 +20,9 @@ from roadstead.jobs.paths import dig
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.direct_jobs import resource_of
 from roadstead.kube.webhook import webhook_app
-from roadstead.kube.webhook_tls import OwnCertificate, SuppliedCertificate
-from roadstead.kube.work import keep_doing
+from roadstead.kube.webhook_tls import OwnCertificate
+from roadstead.status_server import listen
+from roadstead.tls import SuppliedCertificate
 
 log = logging.getLogger(__name__)
 
@@ -83,12 +85,7 @@ class Gatehouse:
 
     async def _listen(self, runner: web.AppRunner) -> None:
         host, port = self.settings.host, self.settings.port
-        site = web.TCPSite(runner, host, port, ssl_context=self._certificate.context)
-        try:
-            await site.start()
-        except OSError as error:
-            await site.stop()
-            raise RoadsteadError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+        await listen(web.TCPSite(runner, host, port, ssl_context=self._certificate.context))
         log.info("the webhook listens on %s port %d", host, port)
         self.listening.set()
 

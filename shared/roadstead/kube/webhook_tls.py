@@ -1,10 +1,9 @@
-"""The certificate that the webhook serves: its own, with the authority in a Secret, or a supplied one."""
+"""The certificate that the webhook makes for itself, with the authority kept in a Secret."""
 
 import base64
 import ssl
 import tempfile
 from datetime import UTC, datetime
-from pathlib import Path
 
 from roadstead.api.resources import Resource
 from roadstead.errors import RoadsteadError
@@ -45,22 +44,3 @@ class OwnCertificate:
                 file.flush()
                 self.context.load_cert_chain(file.name)
         self._current, self.bundle = pair, b"".join(each.public_pem for each in authorities)
-
-
-class SuppliedCertificate:
-    """A folder as Kubernetes mounts a TLS Secret. Without ca.crt, somebody else must inject the bundle."""
-
-    def __init__(self, folder: Path) -> None:
-        self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        self.bundle = b""
-        self._folder = folder
-
-    async def refresh(self) -> None:
-        files, authority = (self._folder / "tls.crt", self._folder / "tls.key"), self._folder / "ca.crt"
-        try:
-            # A pair that is half replaced would spoil the context that is in use.
-            ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(*files, password="")
-            self.context.load_cert_chain(*files, password="")
-            self.bundle = authority.read_bytes() if authority.exists() else b""
-        except OSError as error:
-            raise RoadsteadError(f"cannot use tls.crt and tls.key in {self._folder}: {error}") from None

@@ -77,20 +77,3 @@ class WorkQueue:
         else:
             self._pauses.pop(key, None)
             self.troubles.pop(key, None)
-
-
-async def keep_doing(
-    purpose: str, chore: Callable[[], Awaitable[None]], seconds: float, troubles: dict[str, str]
-) -> None:
-    """`troubles` has the reason, under `purpose`, for as long as it fails."""
-    while True:
-        try:
-            await chore()
-        except RoadsteadError as error:
-            if troubles.get(purpose) != str(error):
-                troubles[purpose] = str(error)
-                log.warning("cannot %s yet: %s", purpose, error)
-            await asyncio.sleep(min(seconds, 1.0))
-        else:
-            troubles.pop(purpose, None)
-            await asyncio.sleep(seconds)

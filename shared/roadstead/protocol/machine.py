@@ -46,6 +46,13 @@ class Trim(Effect, frozen=True):
     before: int
 
 
+class Erase(Effect, frozen=True):
+    """Removes records, stream after stream. Answered by `on_erased`, however long that takes."""
+
+    parts: tuple[tuple[Stream, int, tuple[int, ...]], ...]
+    """A stream, the sequence before which everything goes, and the later ones that go too."""
+
+
 class Machine:
     """The `on_` methods only take note. All that follows comes out of `step`, first called once caught up."""
 
@@ -61,6 +68,12 @@ class Machine:
     def on_conflict(self, write: Write, seq: int, current: Record | None) -> None:
         """`current` is what the subject holds instead. It is not looked up for a claim that lost outright."""
         raise NotImplementedError
+
+    def on_skipped(self, stream: Stream, seq: int) -> None:
+        """A record that could not be read."""
+
+    def on_erased(self) -> None:
+        pass
 
     def on_reconnect(self) -> None:
         pass

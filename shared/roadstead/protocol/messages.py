@@ -9,11 +9,26 @@ from roadstead.protocol.records import Decision, Grant, LogPiece, Part, PodView,
 from roadstead.protocol.streams import name_token
 
 HEARTBEAT_SECONDS = 1.0
+RENEW_SECONDS = 1.0
+LEASE_SECONDS = 5.0
+# A reader that has been out of touch for this long starts again, since it may have missed the end of a job
+# altogether. So a job's records must outlast it by more.
+STALE_SECONDS = 60.0
+SWEEP_DELAY_SECONDS = 2 * STALE_SECONDS
 ALL_HEARTBEATS = "roadstead.heartbeat.*"
 
 
 def heartbeat_subject(cluster: str) -> str:
     return f"roadstead.heartbeat.{name_token(cluster)}"
+
+
+def alive_subject(post: str) -> str:
+    """The holder of a lease listens here."""
+    return f"roadstead.alive.{post}"
+
+
+def agent_post(cluster: str) -> str:
+    return f"agent.{name_token(cluster)}"
 
 
 def offers_subject(cluster: str) -> str:
@@ -93,6 +108,23 @@ class Finding(Part, frozen=True):
     fix: str = ""
 
 
+class Errand(Part, frozen=True):
+    """What an agent asks the manager to do with JetStream."""
+
+    task: Literal["state", "last", "consume", "progress"]
+    stream: str
+    about: str = ""
+    """A subject, or the agent's name for a consumer."""
+    after: int = 0
+
+
+class ErrandAnswer(Part, frozen=True):
+    seq: int = 0
+    created: str = ""
+    data: bytes = b""
+    error: str = ""
+
+
 Q = TypeVar("Q")
 A = TypeVar("A")
 
@@ -112,6 +144,7 @@ QUOTA_STATUS = Topic("roadstead.ask.quota.status", Question, dict[str, Manifest]
 DISPATCH_ROUNDS = Topic("roadstead.ask.dispatch.rounds", Question, dict[str, RoundView])
 DISPATCH_CLUSTERS = Topic("roadstead.ask.dispatch.clusters", Question, dict[str, ClusterView])
 DISPATCH_PLACEMENTS = Topic("roadstead.ask.dispatch.placements", Question, dict[str, Decision])
+PORTER = Topic("roadstead.porter.*", Errand, ErrandAnswer)
 AGENT_PODS = Topic("roadstead.ask.agent.*.pods", Question, dict[str, tuple[PodView, ...]])
 AGENT_WAITS = Topic("roadstead.ask.agent.*.waits", Question, dict[str, str])
 AGENT_CHECKUP = Topic("roadstead.ask.agent.*.checkup", Question, list[Finding])

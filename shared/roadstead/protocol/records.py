@@ -18,6 +18,7 @@ NO_MANIFEST = msgspec.Raw(b"null")
 Outcome = Literal["succeeded", "failed", "stopped", "rejected"]
 RESULTS = ("succeeded", "failed")
 PODS_READY_TIMEOUT = "PodsReadyTimeout"
+CLUSTER_LOST = "ClusterLost"
 
 
 class Part(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc=False):
@@ -64,6 +65,15 @@ class Home(Part, frozen=True):
     """A digest of its queue and its pods, as they then were."""
 
 
+class IfLost(Part, frozen=True):
+    """What a job asks for, should its cluster be lost. What it leaves empty is its queue's to say."""
+
+    policy: str = ""
+    seconds: float = 0.0
+    stop_seconds: int = 30
+    """The longest that its pods may take to stop."""
+
+
 class Workload(Record, frozen=True):
     """One submitted job. Intake writes it."""
 
@@ -95,6 +105,7 @@ class Workload(Record, frozen=True):
     """For a pod group, each member's digest."""
     lacking: int = 0
     """How many members are yet to come. Until they have, it is in no queue."""
+    if_lost: IfLost = IfLost()
     home: Home | None = None
     """Set if it came from the hub."""
     config_maps_digest: str = ""
@@ -110,6 +121,12 @@ class Workload(Record, frozen=True):
     @property
     def priority_classes(self) -> tuple[str, str]:
         return self.labels.get(PRIORITY_LABEL, ""), self.pod_priority_class
+
+
+def deletion_of(workload: Workload) -> Workload:
+    """As small as can be, so that a stream which is full has room for it."""
+    named = (workload.uid, workload.kind, workload.namespace, workload.name)
+    return Workload(*named, "", workload.created, (), "", deleted=True, traceparent=workload.traceparent)
 
 
 def workload_key(namespace: str, kind: str, name: str) -> str:
@@ -195,6 +212,10 @@ class Attempt(Record, frozen=True):
     timeouts: int = 0
     """How often its pods were not ready in time, since it was last made active."""
     discarded: bool = False
+    lost_after: float = 900.0
+    """The silence after which its cluster is given up. 0 is never."""
+    fence_after: float = 0.0
+    """The silence after which its cluster must stop it. 0 is never."""
 
     @property
     def key(self) -> str:
@@ -248,6 +269,7 @@ class Posting(Part, frozen=True):
     traits: tuple[str, ...] = ()
     readiness: Readiness = Readiness()
     home: Home | None = None
+    fence_after: float = 0.0
 
     @property
     def key(self) -> str:
@@ -273,6 +295,8 @@ class Grant(Record, frozen=True):
     placements: tuple[NodePlacement, ...] = ()
     manifest: msgspec.Raw = NO_MANIFEST
     config_maps: msgspec.Raw = NO_MANIFEST
+    abandoned: bool = False
+    """Revoked with no wait for an answer, so not even a result is of any use."""
 
 
 class PodView(Part, frozen=True):
@@ -328,6 +352,8 @@ class SiteRecord(Part, frozen=True):
     namespaces: tuple[str, ...] | None = None
     """None if any will do, or there are too many."""
     unusable: tuple[str, ...] = ()
+    allowed: tuple[str, ...] = ()
+    """Patterns of the namespaces that its owner accepts. Empty for all."""
 
 
 class ClusterRecord(Record, frozen=True):
@@ -359,10 +385,44 @@ class Presence(Record, frozen=True):
     """Whether a cluster's agent has gone silent. Dispatch writes it, for quota to read."""
 
     absent: bool
+    silent_seconds: float = 0.0
+    """For how long dispatch has watched its lease stay at `lease_seq`."""
+    lease_seq: int = 0
 
 
 class Lease(Record, frozen=True):
     """Who leads. Each process that wants the post may write it."""
 
     holder: str
-    nonce: str
+    at: float
+    """By the holder's clock."""
+
+
+class Credential(Record, frozen=True):
+    """A token, a key for signed submissions, or a cluster's access to the bus. Intake writes it.
+
+    It holds nothing that could be used in the credential's place.
+    """
+
+    kind: Literal["token", "signing-key", "cluster"]
+    name: str
+    created: float
+    serial: str
+    """What its secret derives from, or for a token its hash. Empty once it is revoked."""
+    role: str = ""
+    namespaces: tuple[str, ...] = ()
+    expires: float = 0.0
+    former: dict[str, float] = {}
+    """A cluster's earlier serials, and when each is revoked."""
+
+
+class AuditEntry(Record, frozen=True):
+    """What one caller changed. Intake writes it just before the changes themselves."""
+
+    at: float
+    by: str
+    changes: tuple[str, ...]
+
+
+class Nonce(Record, frozen=True):
+    """Written once for each signed request, so that none is taken twice."""

@@ -29,19 +29,12 @@ CLUSTERS = Stream("ROADSTEAD_CLUSTERS", "roadstead.cluster", records.ClusterReco
 DECISIONS = Stream("ROADSTEAD_DECISIONS", "roadstead.decision", records.Decision)
 PRESENCE = Stream("ROADSTEAD_PRESENCE", "roadstead.presence", records.Presence)
 LEASES = Stream("ROADSTEAD_LEASES", "roadstead.lease", records.Lease)
-STREAMS = (
-    OBJECTS,
-    WORKLOADS,
-    LEDGER,
-    CLAIMS,
-    ATTEMPTS,
-    GRANTS,
-    REPORTS,
-    CLUSTERS,
-    DECISIONS,
-    PRESENCE,
-    LEASES,
-)
+CREDENTIALS = Stream("ROADSTEAD_CREDENTIALS", "roadstead.credential", records.Credential)
+AUDIT = Stream("ROADSTEAD_AUDIT", "roadstead.audit", records.AuditEntry)
+NONCES = Stream("ROADSTEAD_NONCES", "roadstead.nonce", records.Nonce)
+# The rest is rebuilt, or is of use for only a few minutes.
+LASTING = (ATTEMPTS, GRANTS, REPORTS, WORKLOADS, OBJECTS, LEDGER, CLUSTERS, DECISIONS, CREDENTIALS, AUDIT)
+STREAMS = (*LASTING, CLAIMS, PRESENCE, LEASES, NONCES)
 
 LEDGER_SUBJECT = LEDGER.subject("entry")
 
@@ -53,6 +46,10 @@ def name_token(name: str) -> str:
     if not _SAFE_NAME.fullmatch(name):
         raise InvalidError("name", f"{quoted(name)} is not a valid name")
     return name.replace(".", "_")
+
+
+def is_subject_of(stream: Stream, subject: str) -> bool:
+    return bool(re.fullmatch(rf"{re.escape(stream.prefix)}(\.[\w/-]+)+", subject, re.ASCII))
 
 
 def token_name(token: str) -> str:

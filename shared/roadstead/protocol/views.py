@@ -8,7 +8,8 @@ import msgspec
 from roadstead.api.catalog import Catalog
 from roadstead.api.objects import read_object
 from roadstead.errors import InvalidError
-from roadstead.protocol.records import NO_MANIFEST, LedgerEntry, ObjectRecord, Reservation, Workload
+from roadstead.protocol.messages import STALE_SECONDS
+from roadstead.protocol.records import NO_MANIFEST, LedgerEntry, ObjectRecord, Record, Reservation, Workload
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,21 @@ class WorkloadView:
             )
         return (previous, record.uid) if previous and previous != record.uid else (record.uid,)
 
+    def correct(self, key: str, seq: int, record: Record | None) -> None:
+        """With what a write found under the name: nothing once it is swept, or a forgotten deletion."""
+        if isinstance(record, Workload):
+            self.apply(seq, record)
+        elif not seq:
+            self.forget(key)
+
+    def forget(self, key: str) -> None:
+        """That a job of this name was deleted."""
+        if self.named(key) is None:
+            self._holders.pop(key, None)
+
+    def deletions(self) -> set[tuple[str, int]]:
+        return {(key, seq) for key, (uid, seq) in self._holders.items() if uid not in self.live}
+
     def named(self, key: str) -> Workload | None:
         return self.live.get(self._holders.get(key, ("", 0))[0])
 
@@ -61,6 +77,34 @@ class WorkloadView:
     def is_deleted(self, uid: str, key: str) -> bool:
         """Known from a record under its name, and never from the lack of one."""
         return key in self._holders and uid not in self.live
+
+
+class Forgetting:
+    """Keeps memory from growing with the jobs that have been deleted.
+
+    Streams have no common order, so a thing is forgotten only if it was of no use at the previous look too.
+    """
+
+    def __init__(self, workloads: WorkloadView) -> None:
+        self._workloads = workloads
+        self._deletions: set[tuple[str, int]] = set()
+        self._strays: set[str] = set()
+        self._next_at = 0.0
+
+    def look(self, now: float, uids: Iterable[str]) -> set[str]:
+        """Those of `uids` that the caller may forget."""
+        if now < self._next_at:
+            return set()
+        self._next_at = now + STALE_SECONDS
+        deletions, strays = (
+            self._workloads.deletions(),
+            {uid for uid in uids if uid not in self._workloads.live},
+        )
+        for key, _ in deletions & self._deletions:
+            self._workloads.forget(key)
+        forgotten = strays & self._strays
+        self._deletions, self._strays = deletions - self._deletions, strays - forgotten
+        return forgotten
 
 
 class LedgerView:

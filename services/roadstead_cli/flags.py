@@ -1,0 +1,41 @@
+"""The kinds of flag that commands share."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from typing import Any
+
+AddCommand = Callable[[str, str, str], ArgumentParser]
+
+
+def port(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) < 2**16):
+        raise ArgumentTypeError(f"{text!r} is not a port number")
+    return int(text)
+
+
+def setting(command: ArgumentParser, flag: str, summary: str, default: Any = None, **options: Any) -> None:
+    """A flag that a ROADSTEAD_* variable can stand in for."""
+    variable = f"ROADSTEAD_{flag[2:].upper().replace('-', '_')}"
+    shown = f", default {default}" if default else ""
+    value: Any = os.environ.get(variable) or default
+    if options.get("action") == "store_true":
+        value = str(value).lower() in ("1", "true", "yes")
+    if choices := options.get("choices"):  # argparse checks a default's type, but not its choices.
+        options["type"] = lambda text: _choice(text, choices)
+    required = options.pop("required", False) and not value
+    command.add_argument(
+        flag, default=value, required=required, help=f"{summary} ({variable}{shown})", **options
+    )
+
+
+def _choice(text: str, choices: tuple[str, ...]) -> str:
+    if text not in choices:
+        raise ArgumentTypeError(f"{text!r} is not one of {', '.join(choices)}")
+    return text
+
+
+def number(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)

@@ -1,0 +1,160 @@
+"""The flags of the services, and of the commands that work on the bus itself."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from roadstead_cli.flags import AddCommand, number, port, setting
+
+
+def _cluster_settings(service: ArgumentParser) -> None:
+    setting(service, "--kubeconfig", "the cluster's kubeconfig, if not run inside it", metavar="FILE")
+    setting(service, "--kube-context", "the context to use in it", metavar="NAME")
+    setting(
+        service, "--system-namespace", "Roadstead's own namespace there", "roadstead-system", metavar="NAME"
+    )
+    setting(
+        service,
+        "--managed-namespaces",
+        "selectors, with ; between them",
+        "roadstead.dev/managed=true;kueue.openshift.io/managed=true",
+        metavar="SELECTORS",
+    )
+    setting(
+        service, "--manage-bare-pods", "in those, Pods with no owner must be queued too", action="store_true"
+    )
+    setting(service, "--webhook-host", "the address that the webhook listens on", "127.0.0.1")
+    setting(service, "--webhook-port", "the port that it listens on", "9443", type=port)
+    setting(service, "--webhook-service", "the Service by which the API server reaches it", metavar="NAME")
+    setting(service, "--webhook-url", "or else its address (default: on loopback)", metavar="URL")
+    setting(
+        service,
+        "--webhook-cert-dir",
+        "a folder with tls.crt, tls.key and ca.crt (default: it makes its own)",
+        type=Path,
+        metavar="DIR",
+    )
+
+
+def service_commands(add: AddCommand) -> None:
+    intake = add("intake", "launcher.intake", "Run the intake service")
+    setting(intake, "--host", "the address to listen on", "127.0.0.1")
+    setting(intake, "--port", "the port to listen on", "7420", type=port)
+    _access_settings(intake)
+    setting(intake, "--keep-finished", "how long finished jobs are kept", "24h", metavar="DURATION")
+    setting(
+        intake,
+        "--default-flavor",
+        "supply an empty ResourceFlavor called default-flavor",
+        action="store_true",
+    )
+    setting(intake, "--hub", "take jobs and queues from a Kubernetes cluster", action="store_true")
+    setting(
+        intake,
+        "--default-cluster-queue",
+        "give each managed namespace a LocalQueue `default` that leads to it",
+        metavar="NAME",
+    )
+    quota = add("quota", "launcher.quota", "Run the quota service")
+    dispatch = add("dispatch", "launcher.dispatch", "Run the dispatch service")
+    agent = add("agent", "launcher.agent", "Run the agent of one cluster")
+    setting(agent, "--cluster", "the cluster's name", required=True, metavar="NAME")
+    setting(agent, "--executor", "how jobs run", "kubernetes", choices=("kubernetes", "process", "simulated"))
+    setting(agent, "--labels", "the cluster's labels", metavar="KEY=VALUE,...")
+    setting(agent, "--queues", "a file of the cluster's own queues", metavar="FILE")
+    setting(
+        agent, "--default-flavor", "supply an empty ResourceFlavor called default-flavor", action="store_true"
+    )
+    setting(agent, "--admission", "who admits on this cluster", "own", choices=("own", "kueue"))
+    setting(agent, "--on-hub", "this cluster is the hub: run its jobs in place", action="store_true")
+    setting(
+        agent, "--local-jobs", "queue jobs that are submitted straight to this cluster", action="store_true"
+    )
+    for service in (intake, agent):
+        _cluster_settings(service)
+    setting(agent, "--create-namespaces", "create a job's namespace if it is missing", action="store_true")
+    setting(agent, "--state-dir", "where the process executor keeps jobs and logs", type=Path, metavar="DIR")
+    setting(agent, "--namespaces", "accept jobs only in these; * is a wildcard", metavar="A,B")
+    setting(agent, "--kinds", "accept only these kinds of job", metavar="A,B")
+    setting(dispatch, "--sweep-delay", "how long a deleted job's records stay", "2m", metavar="DURATION")
+    for service in (quota, dispatch, agent):
+        setting(service, "--status-host", "the address for /healthz", "127.0.0.1")
+        setting(service, "--status-port", "the port for /healthz (default: none)", type=port, metavar="N")
+    for service in (intake, quota, dispatch, agent):
+        _bus_settings(service, creates_streams=service is not agent)
+        setting(
+            service, "--log-level", "how much to log", "info", choices=("debug", "info", "warning", "error")
+        )
+
+
+def _access_settings(intake: ArgumentParser) -> None:
+    setting(intake, "--token", "the first admin's bearer token")
+    setting(intake, "--token-file", "a file that holds the token", type=Path, metavar="FILE")
+    setting(
+        intake,
+        "--tls-dir",
+        "serve HTTPS, with tls.crt and tls.key from this folder",
+        type=Path,
+        metavar="DIR",
+    )
+    setting(
+        intake,
+        "--rate-limit",
+        "requests a second from one caller; 0 for no limit",
+        "200",
+        type=number,
+        metavar="N",
+    )
+    setting(intake, "--oidc-issuer", "take bearer tokens of this provider", metavar="URL")
+    setting(intake, "--oidc-audience", "the audience that they must have")
+    setting(intake, "--oidc-user-claim", "the claim that names the user", "sub")
+    setting(intake, "--oidc-groups-claim", "the claim that lists the groups", "groups")
+    setting(intake, "--oidc-ca", "the provider's certificate authority", type=Path, metavar="FILE")
+    setting(intake, "--bus-secret", "the secret of `bus-config`, to issue clusters' credentials")
+    setting(intake, "--agent-nats-url", "how agents reach NATS, for `cluster add`", metavar="URL")
+
+
+def _bus_settings(command: ArgumentParser, *, creates_streams: bool) -> None:
+    setting(
+        command, "--nats-url", "NATS servers, separated by commas", "nats://127.0.0.1:4222", metavar="URL"
+    )
+    setting(
+        command, "--nats-creds", "its credential; read again at each connection", type=Path, metavar="FILE"
+    )
+    setting(command, "--nats-ca", "the servers' certificate authority", type=Path, metavar="FILE")
+    if creates_streams:
+        setting(command, "--stream-replicas", "for the streams that it creates", "1", choices=("1", "3", "5"))
+
+
+def bus_commands(add: AddCommand) -> None:
+    for name, summary in (
+        ("backup", "Copy every record into a file"),
+        ("restore", "Load a backup into an empty NATS"),
+    ):
+        command = add(name, f"backup.{name}", summary)
+        command.add_argument("file", type=Path, metavar="FILE")
+        _bus_settings(command, creates_streams=name == "restore")
+    config = add("bus-config", "bus_setup.config", "Print the configuration of one nats-server")
+    setting(config, "--listen", "its address", "127.0.0.1:4222", metavar="HOST:PORT")
+    setting(config, "--store-dir", "where it keeps its data", ".", metavar="DIR")
+    setting(config, "--max-storage", "how much of that disk it may use", "8Gi", metavar="SIZE")
+    setting(config, "--sync", "how often it syncs its disk: always, or such as 1s", "always")
+    setting(config, "--websocket", "an address for WebSocket clients", metavar="HOST:PORT")
+    setting(
+        config,
+        "--tls-dir",
+        "a folder with tls.crt, tls.key and, for a cluster, ca.crt",
+        type=Path,
+        metavar="DIR",
+    )
+    setting(config, "--routes", "the cluster's three servers", metavar="HOST:PORT,...")
+    setting(config, "--cluster-listen", "its address for them", "127.0.0.1:6222", metavar="HOST:PORT")
+    setting(config, "--server-name", "its name among them", metavar="NAME")
+    credential = add(
+        "bus-credential", "bus_setup.credential", "Print the NATS credential of a manager's service"
+    )
+    credential.add_argument("service", choices=("intake", "quota", "dispatch", "admin"))
+    for command in (config, credential):
+        setting(
+            command, "--bus-secret", "32 or more random characters, from which all keys derive", required=True
+        )
+        command.add_argument("-o", "--output", type=Path, metavar="FILE")

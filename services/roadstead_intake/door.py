@@ -1,0 +1,115 @@
+"""What every request goes through: who sent it, whether they may, the limits, and errors as JSON."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from aiohttp import web
+
+from roadstead.api.documents import MAX_BODY_BYTES, DocumentError
+from roadstead.bus.connection import FullError, UnavailableError
+from roadstead.errors import (
+    ConflictError,
+    ForbiddenError,
+    InvalidError,
+    NotFoundError,
+    RoadsteadError,
+    UnknownCallerError,
+    quoted,
+)
+from roadstead_intake.access import Caller
+from roadstead_intake.audit import ACTOR
+from roadstead_intake.identity import KEY_HEADER, Identities
+from roadstead_intake.limits import Limits
+from roadstead_intake.requests import CALLER, IDEMPOTENCY_KEY, json_response
+from roadstead_intake.routes import Handler, Route
+
+_RECHECK_SECONDS = 5.0
+
+
+class Door:
+    def __init__(self, identities: Identities, limits: Limits) -> None:
+        self._identities = identities
+        self._limits = limits
+
+    async def admit(self, route: Route, request: web.Request) -> web.StreamResponse:
+        if route.action is None:
+            return await route.handler(request)
+        is_signed = route.takes_signature and KEY_HEADER in request.headers
+        caller = (
+            None if is_signed else await self._identities.by_token(request.headers.get("Authorization", ""))
+        )
+        _check_form(route, request, is_signed)
+        caller = caller or await self._identities.by_signature(request.headers, await request.read())
+        caller.reach(route.action)
+        request[CALLER] = caller
+        request[IDEMPOTENCY_KEY] = request.headers.get("webhook-id" if is_signed else "Idempotency-Key", "")
+        ACTOR.set(caller.name)
+        if seconds := self._limits.enter(caller.name, time.monotonic()):
+            return _error(429, f"{caller.name} sends too many requests", {"Retry-After": str(seconds)})
+        guard = asyncio.create_task(self._guard(request, caller)) if request.method == "GET" else None
+        try:
+            return await route.handler(request)
+        finally:
+            self._limits.leave(caller.name)
+            if guard is not None:
+                guard.cancel()
+
+    async def _guard(self, request: web.Request, caller: Caller) -> None:
+        """A watch, a wait or a log may outlast the right to it."""
+        now: Caller | None = caller
+        while now == caller:
+            await asyncio.sleep(_RECHECK_SECONDS)
+            try:
+                with suppress(UnavailableError):
+                    now = await self._identities.by_token(request.headers["Authorization"])
+            except RoadsteadError:
+                now = None
+        if request.transport is not None:
+            request.transport.abort()
+
+
+def _check_form(route: Route, request: web.Request, is_signed: bool) -> None:
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
+    if is_signed and request.query:
+        raise InvalidError(
+            "", "a signature covers only the body, so a signed request takes no query parameters"
+        )
+    for name in request.query.keys() - route.query:  # A misspelt dryRun must not store anything.
+        raise InvalidError(
+            "", f"unknown query parameter {quoted(name)}; this route has: {', '.join(route.query)}"
+        )
+
+
+def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+    response = json_response({"message": message}, status)
+    response.headers.update(headers or {})
+    return response
+
+
+@web.middleware
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPRequestEntityTooLarge:
+        return _error(
+            413,
+            f"the request body is too large: the limit is {MAX_BODY_BYTES // 2**20} MiB; send it in parts",
+        )
+    except web.HTTPException as error:
+        return _error(error.status, f"{error.reason}; /v1/openapi.json lists the routes")
+    except web.RequestPayloadError:
+        return _error(400, "the request body is cut short or wrongly encoded")
+    except UnknownCallerError as error:
+        return _error(401, str(error), {"WWW-Authenticate": "Bearer"})
+    except (ForbiddenError, NotFoundError) as error:
+        return _error(403 if isinstance(error, ForbiddenError) else 404, str(error))
+    except FullError as error:
+        return _error(507, f"{error}. Delete finished jobs, keep them for less time, or give NATS more room")
+    except UnavailableError as error:
+        return _error(503, f"{error}. It is safe to repeat the request", {"Retry-After": "1"})
+    except (DocumentError, InvalidError) as error:
+        cause, index = (error.cause, error.index) if isinstance(error, DocumentError) else (error, None)
+        body = {"message": str(error), "field": cause.field, "problem": cause.problem, "index": index}
+        return json_response(body, 409 if isinstance(cause, ConflictError) else 400)

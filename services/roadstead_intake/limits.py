@@ -1,0 +1,33 @@
+"""How fast one caller may ask, and how much it may keep open."""
+
+import math
+from collections import Counter
+
+MOST_OPEN_REQUESTS = 256
+_BURST_SECONDS = 5
+_MOST_CALLERS = 10_000
+
+
+class Limits:
+    def __init__(self, rate: float) -> None:
+        """Requests a second. With 0 nothing is limited."""
+        self._rate = rate
+        self._paid_until: dict[str, float] = {}
+        self._open = Counter[str]()
+
+    def enter(self, caller: str, now: float) -> int:
+        """0, and then `leave` must follow. Or else the seconds to wait."""
+        if self._rate:
+            if len(self._paid_until) > _MOST_CALLERS:
+                self._paid_until = {name: at for name, at in self._paid_until.items() if at > now}
+            paid_until = max(self._paid_until.get(caller, now), now)
+            if paid_until - now >= _BURST_SECONDS or self._open[caller] >= MOST_OPEN_REQUESTS:
+                return max(1, math.ceil(paid_until - now - _BURST_SECONDS))
+            self._paid_until[caller] = paid_until + 1 / self._rate
+        self._open[caller] += 1
+        return 0
+
+    def leave(self, caller: str) -> None:
+        self._open[caller] -= 1
+        if not self._open[caller]:
+            del self._open[caller]

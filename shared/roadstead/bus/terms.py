@@ -1,0 +1,48 @@
+"""Runs a service again from its streams whenever what it holds in memory can no longer be trusted."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from roadstead.bus.connection import Bus, BusSettings, connect, persist
+from roadstead.bus.lease import Election
+from roadstead.bus.porter import AgentBus
+from roadstead.errors import StartAgainError
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.25
+
+Work = Coroutine[Any, Any, None]
+
+
+async def serve_in_terms(
+    settings: BusSettings, name: str, work: Callable[[Bus], Work], cluster: str = ""
+) -> None:
+    """Each term has a connection of its own, so nothing of an earlier one lingers."""
+    while True:
+        try:
+            async with (
+                connect(settings, name, AgentBus(cluster) if cluster else None) as bus,
+                asyncio.TaskGroup() as tasks,
+            ):
+                tasks.create_task(bus.watch_connection())
+                if not cluster:
+                    await persist("create the streams", partial(bus.create_streams, settings.replicas))
+                await work(bus)
+        except* StartAgainError as group:
+            log.warning("starting again: %s", first_error(group))
+        await asyncio.sleep(_PAUSE_SECONDS)
+
+
+def first_error(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+async def lead_one_term(election: Election, work: Callable[[Election], Work]) -> None:
+    await election.lead(partial(work, election))
+    raise StartAgainError("another process has taken the lease")

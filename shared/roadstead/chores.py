@@ -1,0 +1,26 @@
+"""Work that a service repeats for as long as it runs."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from roadstead.errors import RoadsteadError
+
+log = logging.getLogger(__name__)
+
+
+async def keep_doing(
+    purpose: str, chore: Callable[[], Awaitable[None]], seconds: float, troubles: dict[str, str]
+) -> None:
+    """`troubles` has the reason, under `purpose`, for as long as it fails."""
+    while True:
+        try:
+            await chore()
+        except RoadsteadError as error:
+            if troubles.get(purpose) != str(error):
+                troubles[purpose] = str(error)
+                log.warning("cannot %s yet: %s", purpose, error)
+            await asyncio.sleep(min(seconds, 1.0))
+        else:
+            troubles.pop(purpose, None)
+            await asyncio.sleep(seconds)
