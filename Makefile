@@ -3,7 +3,7 @@ PYTEST_ARGS ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install demo test lint format bench
+.PHONY: install demo test lint format bench chaos
 
 install: .venv/.installed
 
@@ -26,6 +26,9 @@ format: .venv/.installed-dev
 bench: .venv/.installed
 	$(BIN)/python benchmarks/engine.py
 	$(BIN)/python benchmarks/fleet.py
+
+chaos: .venv/.installed-dev
+	$(BIN)/python -m tests.faults.chaos
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Roadstead needs Python 3.11 or later: set PYTHON")'

@@ -80,6 +80,8 @@ class Bidder:
     def on_claim(self, subject: str, won: bool) -> None:
         key = self._claims.pop(subject, "")
         if (offer := self.offers.get(key)) is None or offer.claim != subject:
+            if (hold := self._holds.get(key)) is not None and hold.claimed == subject:
+                hold.claimed = ""  # The offer may be back before the hold is let go.
             return
         if not won:
             self.withdraw(key)

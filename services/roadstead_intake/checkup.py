@@ -12,12 +12,13 @@ from roadstead.protocol.messages import (
     Question,
 )
 from roadstead_intake.reads import Reads
+from roadstead_intake.room import measure_room
 from roadstead_intake.store import Store
 
 HubCheck = Callable[[], Awaitable[list[Finding]]]
 
 _AGENT_SECONDS = 20.0
-_NEARLY_FULL = 0.7
+_LITTLE_ROOM = 0.1
 
 
 async def check_fleet(store: Store, check_hub: HubCheck | None) -> dict[str, list[Finding]]:
@@ -46,7 +47,8 @@ async def check_fleet(store: Store, check_hub: HubCheck | None) -> dict[str, lis
 
 
 async def _check_bus(store: Store) -> list[Finding]:
-    if shortage := await store.bus.shortage(_NEARLY_FULL):
+    if (room := await measure_room(store.bus)).share < _LITTLE_ROOM:
+        shortage = f"{room.limit} is {1 - room.share:.0%} of the way to refusing submissions"
         return [Finding("bus", "problem", shortage, "Raise its limit, or keep finished jobs for less time")]
     return [Finding("bus", "ok", "JetStream answers, and has room")]
 

@@ -35,13 +35,14 @@ from roadstead.protocol.streams import (
 from roadstead.telemetry import Tracer
 from roadstead_intake.audit import entries_for
 from roadstead_intake.plan import Change, Origin, Planner
+from roadstead_intake.room import Room, measure_room
 from roadstead_intake.view import FleetView, Selection, Standing
 
 _FLEET = (OBJECTS, WORKLOADS, LEDGER, ATTEMPTS, REPORTS, CLUSTERS)
 _SYNC_SECONDS = 10
 _TRIES = 20
 _HOUSEKEEPING_SECONDS = 1.0
-_FULL = 0.8
+_RECORD_BYTES = 600
 _CONTENDED = "other requests keep changing the same objects"
 
 
@@ -80,7 +81,8 @@ class Store:
         self._tracer = Tracer("intake")
         self._readers = {stream: Reader(bus, stream, self._on_record) for stream in (*_FLEET, CREDENTIALS)}
         self._watchers: list[Changes] = []
-        self._shortage = ""
+        self._room, self._submitted = Room(), 0
+        """This process may go on until the bytes that it has ever submitted reach the room's size."""
 
     async def open(self, tasks: asyncio.TaskGroup) -> None:
         tasks.create_task(self.writer.run())
@@ -88,21 +90,22 @@ class Store:
             tasks.create_task(reader.run())
         for reader in self._readers.values():
             await persist(f"catch up on {reader.stream.name}", reader.drain)
+        await persist("look at the storage", self._keep_house)
         tasks.create_task(keep_doing("look at the storage", self._keep_house, _HOUSEKEEPING_SECONDS, {}))
 
     async def _keep_house(self) -> None:
         self.view.forget_deleted(time.time())
-        self._shortage = await self.bus.shortage(_FULL)
+        before, room = self._submitted, await measure_room(self.bus)
+        self._room = room._replace(size=room.size + before)
 
     async def _commit(self, writes: list[Write]) -> list[Verdict]:
         live = self.view.workloads.live
-        new = (
-            each.record
-            for each in writes
-            if isinstance(each.record, Workload) and each.record.uid not in live
-        )
-        if self._shortage and any(not each.deleted for each in new):
-            raise FullError(f"{self._shortage}, and the rest is kept for the jobs that are in")
+        records = (each.record for each in writes if isinstance(each.record, Workload))
+        new = (each for each in records if not each.deleted and each.uid not in live)
+        size = sum(_RECORD_BYTES + len(each.manifest) + len(each.config_maps) for each in new)
+        if size and self._submitted + size > self._room.size:
+            raise FullError(f"{self._room.limit} is full, but for what the jobs that are in will need")
+        self._submitted += size
         entries = entries_for(writes, self.view, time.time())
         verdicts = (await self.writer.store(entries + writes))[len(entries) :]
         for write, verdict in zip(writes, verdicts, strict=True):

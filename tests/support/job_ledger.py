@@ -18,6 +18,7 @@ class JobLedger:
         self._directory = directory
         self._path = directory / "ledger"
         self._path.touch()
+        self._entries, self._read = [], 0
 
     def job(self, name, work="true", **options):
         """Appends are atomic, so the order of the lines is the order in time."""
@@ -34,9 +35,14 @@ class JobLedger:
             (self._directory / f"gate-{name}").touch()
 
     def entries(self, event=None):
-        lines = (line.split() for line in self._path.read_text().splitlines())
-        entries = (Entry(*words[:3], int(words[3])) for words in lines)
-        return [entry for entry in entries if event in (None, entry.event)]
+        with self._path.open("rb") as file:
+            file.seek(self._read)
+            news = file.read()
+        self._read += len(news := news[: news.rfind(b"\n") + 1])
+        self._entries += (
+            Entry(*words[:3], int(words[3])) for words in map(str.split, news.decode().splitlines())
+        )
+        return [entry for entry in self._entries if event in (None, entry.event)]
 
     def count(self, event):
         return Counter(entry.name for entry in self.entries(event))

@@ -14,8 +14,8 @@ from roadstead.fleet.site import Site
 from roadstead.jobs.environment import BUILT_IN_KINDS
 from roadstead.jobs.reading import read_items
 from roadstead.protocol import streams
-from roadstead.protocol.machine import Fetch, Send, Trim, Write
-from roadstead.protocol.messages import Question
+from roadstead.protocol.machine import Erase, Fetch, Send, Trim, Write
+from roadstead.protocol.messages import SWEEP_DELAY_SECONDS, Question
 from roadstead.protocol.records import ClusterRecord
 from roadstead_agent.executor import Observation
 from roadstead_agent.machine import AgentMachine
@@ -35,6 +35,9 @@ class Service:
 
 
 class World:
+    sweep_delay = SWEEP_DELAY_SECONDS
+    orders_lane = "writes"
+
     def __init__(self, seed, workers, loss=0.0):
         self.random, self.loss = random.Random(seed), loss
         self.now = 1000.0
@@ -155,9 +158,12 @@ class World:
                 ],
             )
         elif name == "dispatch":
-            machine = DispatchMachine(self.uid)
-            own = [streams.ATTEMPTS, streams.DECISIONS, streams.PRESENCE]
-            others = [streams.REPORTS, streams.LEDGER, streams.WORKLOADS, streams.OBJECTS, streams.CLUSTERS]
+            machine = DispatchMachine(self.uid, sweep_delay=self.sweep_delay)
+            own, others = (
+                [streams.GRANTS],
+                [streams.ATTEMPTS, streams.DECISIONS, streams.PRESENCE, streams.LEASES],
+            )
+            others += [streams.REPORTS, streams.LEDGER, streams.WORKLOADS, streams.OBJECTS, streams.CLUSTERS]
         else:
             machine = AgentMachine(
                 name, ClusterRecord("fake", "0", tuple(BUILT_IN_KINDS)), Site.of(self.workers[name]), self.uid
@@ -207,15 +213,21 @@ class World:
                     partial(receiver.machine.on_message, effect.subject, effect.message)
                 )
         elif isinstance(effect, Fetch):
-            service.lanes["fetches"].append(
-                partial(service.machine.on_record, effect.subject, *self._latest(effect))
-            )
+            if (found := self._latest(effect))[0]:
+                service.lanes["fetches"].append(partial(service.machine.on_record, effect.subject, *found))
+        elif isinstance(effect, Erase):
+            service.lanes["writes"].extend(partial(self._erase, *part) for part in effect.parts)
+            service.lanes["writes"].append(service.machine.on_erased)
         elif isinstance(effect, Trim):
             self.records[effect.stream] = {
                 n: r for n, r in self.records[effect.stream].items() if n >= effect.before
             }
         else:
-            service.lanes["writes"].append(partial(self._execute, name, service, effect))
+            service.lanes[self.orders_lane].append(partial(self._execute, name, service, effect))
+
+    def _erase(self, stream, before, later):
+        for seq in [seq for seq in self.records[stream] if seq < before or seq in later]:
+            del self._by_subject[self.records[stream].pop(seq)[0]]
 
     def _latest(self, effect):
         seq = self._by_subject.get(effect.subject, 0)
@@ -239,10 +251,13 @@ class World:
         record = msgspec.json.decode(msgspec.json.encode(write.record), type=stream.record)
         self.records[stream][seq] = (write.subject, record)
         self.view.apply(write.subject, seq, record)
-        for name, service in self.services.items():
+        for name, service in self._readers():
             if stream in service.follows and self._concerns(name, write.subject):
                 service.lanes[stream].append(partial(service.machine.on_record, write.subject, seq, record))
         return seq
+
+    def _readers(self):
+        return self.services.items()
 
     def _execute(self, cluster, service, order):
         jobs, key, result = self.objects[cluster], order.key, None

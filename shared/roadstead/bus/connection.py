@@ -21,16 +21,12 @@ from roadstead.errors import RoadsteadError, StartAgainError, quoted
 from roadstead.protocol.messages import Topic
 from roadstead.protocol.records import FORMAT, Record
 from roadstead.protocol.streams import (
-    ATTEMPTS,
     AUDIT,
     CLAIMS,
-    GRANTS,
     LEASES,
     LEDGER,
     NONCES,
-    REPORTS,
     STREAMS,
-    WORKLOADS,
     Stream,
 )
 
@@ -256,18 +252,6 @@ class Bus:
     async def fetch(self, stream: Stream, subject: str) -> tuple[int, Record | None]:
         seq, data = await self.last_message(stream, subject)
         return seq, decode_record(stream, subject, seq, data) if seq else None
-
-    async def shortage(self, fraction: float) -> str:
-        """What is fuller than that, if anything is."""
-        account = await self.api("INFO")
-        room = [("JetStream's storage", account["storage"], account["limits"]["max_storage"])]
-        for stream in (WORKLOADS, ATTEMPTS, GRANTS, REPORTS):
-            info = await self.api(f"STREAM.INFO.{stream.name}")
-            room.append((stream.name, info["state"]["bytes"], info["config"]["max_bytes"]))
-        full = (
-            f"{what} is {used / limit:.0%} full" for what, used, limit in room if 0 < fraction * limit < used
-        )
-        return next(full, "")
 
     async def erase(self, stream: Stream, before: int, later: Sequence[int]) -> None:
         """A purge of a stream's front is cheap. Deleting records one by one is not."""

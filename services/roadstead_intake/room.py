@@ -1,0 +1,39 @@
+"""How much more may be submitted. A JetStream that is quite full could not even record a job's end."""
+
+import math
+from typing import NamedTuple
+
+from roadstead.bus.connection import Bus
+from roadstead.protocol.streams import ATTEMPTS, GRANTS, REPORTS, WORKLOADS
+
+_USABLE = 0.8
+# By the time that it has run, a job has its manifest in its grant too, and an attempt and a report.
+_GROWTH = 4
+
+
+class Room(NamedTuple):
+    size: float = math.inf
+    """In bytes of workloads."""
+    share: float = 1.0
+    """Of what there was at first."""
+    limit: str = ""
+
+
+async def measure_room(bus: Bus) -> Room:
+    account = await bus.api("INFO")
+    infos = {
+        each: await bus.api(f"STREAM.INFO.{each.name}") for each in (WORKLOADS, ATTEMPTS, GRANTS, REPORTS)
+    }
+    workloads = infos[WORKLOADS]
+    growth = _GROWTH * workloads["config"]["num_replicas"]
+    promised = max(account["storage"], growth * workloads["state"]["bytes"])
+    limits = [("JetStream's storage", promised / growth, account["limits"]["max_storage"] / growth)]
+    limits += (
+        (each.name, info["state"]["bytes"], info["config"]["max_bytes"]) for each, info in infos.items()
+    )
+    rooms = (
+        Room(_USABLE * most - used, 1 - used / (_USABLE * most), name)
+        for name, used, most in limits
+        if most > 0
+    )
+    return min(rooms, default=Room())

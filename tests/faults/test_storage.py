@@ -1,0 +1,160 @@
+"""Retention, full storage, backups, and the fleet that format 1 left."""
+
+import gzip
+import json
+import shutil
+
+import pytest
+
+from roadstead.bus.connection import BusSettings, connect
+from roadstead.protocol import streams
+from tests.support.fleet import Fleet
+from tests.support.manifests import ROOT, cluster_queue, condition, configuration, holds, job, queues
+from tests.support.processes import ROADSTEAD, run, until
+from tests.support.secured import SecuredNats, secured_fleet
+
+pytestmark = pytest.mark.faults
+
+JOB_STREAMS = (streams.WORKLOADS, streams.ATTEMPTS, streams.GRANTS, streams.REPORTS)
+FORMAT_1 = ROOT / "tests" / "cases" / "fleet-format-1.jsonl"
+
+
+def keep(duration):
+    return configuration(objectRetentionPolicies={"workloads": {"afterFinished": duration}})
+
+
+async def until_counts(settings, counts):
+    async with connect(settings, "test") as bus:
+
+        async def are_so():
+            return [
+                (await bus.api(f"STREAM.INFO.{each.name}"))["state"]["messages"] for each in JOB_STREAMS
+            ] == counts
+
+        await until(are_so)
+
+
+async def test_finished_jobs_are_kept_for_a_time_and_then_leave_every_stream(tmp_path, ledger):
+    async with secured_fleet(tmp_path, ROADSTEAD_SWEEP_DELAY="1s") as fleet:
+        await fleet.join("a")
+        await fleet.ready(*queues(), job("early"))
+        await fleet.wait("early")
+        await fleet.apply(
+            ledger.gated_job("runs"), job("waits", cpu=9), *(ledger.job(f"j{n}") for n in range(20))
+        )
+        await until(lambda: len(ledger.entries("end")) == 20)
+        assert len(await fleet.list("workloads")) == 23
+
+        await fleet.apply(keep("1s"))
+        await until_counts(fleet.nats.admin, [2, 1, 1, 1])
+        assert len(list(tmp_path.glob("workers/a/runs/*"))) == 1
+        await fleet.apply(keep("1h"), ledger.job("j0"))
+        await fleet.wait("j0")
+        await fleet.restart(*fleet.processes)
+        ledger.open("runs")
+        await fleet.wait("runs")
+        assert ledger.count("start") == {"runs": 1, "j0": 2} | {f"j{n}": 1 for n in range(1, 20)}
+
+
+@pytest.mark.parametrize("full", ["storage", "stream"])
+async def test_when_it_is_full_submissions_are_refused_and_nothing_is_lost(tmp_path, full):
+    nats = SecuredNats(tmp_path, most_bytes=2**21 if full == "storage" else 2**30)
+    async with secured_fleet(tmp_path, nats=nats, ROADSTEAD_SWEEP_DELAY="0s") as fleet:
+        await fleet.ready(*queues(cpu=1))
+        async with connect(nats.admin, "test") as bus:
+            config = (await bus.api("STREAM.INFO.ROADSTEAD_WORKLOADS"))["config"]
+            if full == "stream":
+                await bus.api("STREAM.UPDATE.ROADSTEAD_WORKLOADS", config | {"max_bytes": 2**20})
+
+        taken = 0
+        while (answer := await fleet.request("POST", "/v1/submit", json=job(f"j{taken}", "x" * 20_000)))[
+            0
+        ] == 200:
+            taken += 1
+        assert answer[0] == 507 and "full" in answer[1]["message"] and taken > 10
+        assert len(await fleet.list("workloads")) == taken
+
+        assert "refusing submissions" in (await fleet.cli("doctor", check=False)).stdout
+        await fleet.join("a", executor="simulated")
+        await fleet.wait()
+        await fleet.apply(keep("0s"))
+        await until_counts(nats.admin, [0, 0, 0, 0])
+
+        async def is_taken():
+            return (await fleet.request("POST", "/v1/submit", json=job("again")))[0] == 200
+
+        await until(is_taken)
+
+
+async def test_a_backup_is_restored_into_a_new_bus_and_running_jobs_go_on(tmp_path, ledger):
+    file = tmp_path / "backup.gz"
+    async with secured_fleet(tmp_path) as fleet:
+        await fleet.join("a")
+        await fleet.ready(*queues(cpu=2), ledger.job("finished"))
+        await fleet.wait("finished")
+        await fleet.apply(ledger.gated_job("runs"), ledger.job("waits", cpu=2))
+        await fleet.wait("runs", "PodsReady")
+        before, flags = (
+            await fleet.list("workloads"),
+            ("--nats-url", fleet.nats.url, "--nats-creds", tmp_path / "admin.creds"),
+        )
+        await fleet.cli("backup", file, *flags)
+        await fleet.apply(ledger.gated_job("later"))
+        await until(lambda: "later" in ledger.running())
+        assert "has been written to" in (await fleet.cli("restore", file, *flags, check=False)).stderr
+
+        for name in ("intake", "quota", "dispatch"):
+            fleet.processes[name].kill()
+        fleet.nats.nodes[0].kill()
+        for folder in ("jetstream", "accounts"):
+            shutil.rmtree(tmp_path / "nats-0" / folder)
+        fleet.nats.nodes[0].start()
+        (short := tmp_path / "short").write_bytes(
+            b"".join(gzip.decompress(file.read_bytes()).splitlines(True)[:-2])
+        )
+        assert "not whole" in (await fleet.cli("restore", short, *flags, check=False)).stderr
+        await fleet.cli("restore", file, *flags)
+        await fleet.restart("intake", "quota", "dispatch")
+
+        assert await fleet.list("workloads") == before
+        await until(lambda: ledger.running() == {"runs"})
+        ledger.open("runs")
+        await fleet.wait()
+        assert ledger.count("start") == dict.fromkeys(("finished", "runs", "waits", "later"), 1)
+
+
+@pytest.mark.parametrize("way", ["as stored", "restored"])
+async def test_a_fleet_of_format_1_opens_whole(tmp_path, nats, way):
+    """The fixture must never change. Its cluster's record and reports are also those of an older agent."""
+    lines = [json.loads(line) for line in FORMAT_1.read_text().splitlines()][1:-1]
+    if way == "restored":
+        await run(*ROADSTEAD, "restore", FORMAT_1, "--nats-url", nats.url)
+    else:
+        async with connect(BusSettings(nats.url), "test") as bus:
+            await bus.create_streams()
+            for line in lines:
+                await bus.client.request(line["subject"], json.dumps(line["record"]).encode())
+
+    fleet = Fleet(tmp_path, nats, "--keep-finished=1000000h")
+    try:
+        await fleet.until_ready()
+        found = {
+            each["metadata"]["ownerReferences"][0]["name"]: each for each in await fleet.list("workloads")
+        }
+        assert found.keys() == {"finished", "preempted", "runs", "waits"}
+        assert condition(found["finished"], "Finished")["reason"] == "Succeeded"
+        assert found["runs"]["status"]["clusterName"] == "east" and holds(found["runs"], "PodsReady")
+        assert condition(found["preempted"], "Evicted")["reason"] == "Preempted"
+        assert await fleet.reserved() == {"cpu": "2"}
+        assert (await fleet.get("sparkapplications", "waits"))["spec"]["executor"]["instances"] == 2
+        assert [each["name"] for each in await fleet.list("credentials")] == ["reader"]
+        assert len((await fleet.call("GET", "/v1/audit"))["items"]) == sum(
+            "audit" in each["subject"] for each in lines
+        )
+
+        fleet.add_agent("east", [cluster_queue(cpu=2)], executor="simulated")
+        await fleet.wait("preempted")
+        assert len((await fleet.why("runs"))["attempts"]) == 1
+        assert not [name for name, process in fleet.processes.items() if "skipping" in process.output]
+    finally:
+        fleet.close()
