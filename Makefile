@@ -23,9 +23,10 @@ format: .venv/.installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: .venv/.installed
+bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/engine.py
 	$(BIN)/python benchmarks/fleet.py
+	$(BIN)/python -m benchmarks.takeover
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.faults.chaos

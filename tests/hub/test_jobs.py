@@ -9,6 +9,7 @@ from tests.support.manifests import (
     as_yaml,
     cluster_queue,
     condition,
+    configuration,
     example,
     flavor,
     holds,
@@ -272,3 +273,27 @@ async def test_what_came_from_the_hub_is_changed_only_there(tenant, manager):
 
     await manager.apply(job("ours", cpu=9, namespace=team.name))
     assert "submitted over HTTP" in await team.refusal(job("ours"))
+
+
+async def test_a_finished_job_that_is_no_longer_kept_stays_on_the_hub_and_does_not_run_again(
+    tenant, sites, manager
+):
+    team = await tenant()
+    await team.apply(job("once", annotations=pinned("east")))
+    await manager.apply(configuration(objectRetentionPolicies={"workloads": {"afterFinished": "0s"}}))
+    try:
+        await sites["east"].end_pods("once", 1, namespace=team.name)
+        await team.kubectl("wait", "--for=condition=complete", "job/once")
+        await sites["east"].pods("once", 0, team.name)
+    finally:
+        await manager.cli("delete", "configuration/default")
+    await team.apply(job("next", cpu=9))
+    await team.workload("next")
+    await team.kubectl(
+        "wait",
+        "--for=delete",
+        "workloads",
+        "-l",
+        f"kueue.x-k8s.io/job-uid={(await team.job('once'))['metadata']['uid']}",
+    )
+    assert not await sites["east"].job("once", team.name)

@@ -258,3 +258,27 @@ async def test_a_cluster_without_kueues_kinds_has_no_quota_of_its_own(fleet, tmp
         assert holds(await fleet.wait("large"), "Finished")
     finally:
         await asyncio.to_thread(plane.close)
+
+
+async def test_a_standby_adopts_the_jobs_and_fences_those_that_ask_for_it_when_the_bus_is_gone(fleet, plane):
+    await start(fleet, plane, "fences")
+    asked = {"roadstead.dev/lost-cluster-policy": "Fence", "roadstead.dev/lost-cluster-seconds": "10"}
+    await fleet.apply(job("fenced", queue="fences", annotations=asked), job("goes-on", queue="fences"))
+    pods = [await plane.pods(name, 1) for name in ("fenced", "goes-on")]
+    standby = fleet.spawn("standby", *fleet.processes["fences"].command[3:])
+    await until(lambda: "standing by" in standby.output)
+    fleet.processes["fences"].kill()
+    await until(lambda: "ready as cluster" in standby.output)
+    await until(
+        lambda: plane.get(
+            "/apis/coordination.k8s.io/v1/namespaces/roadstead-system/leases/roadstead-contact-fences"
+        )
+    )
+    assert await plane.pods("fenced") == pods[0]
+
+    fleet.nats.kill()
+    await plane.pods("fenced", 0)
+    assert await is_gone(plane, "fenced") and await plane.pods("goes-on") == pods[1]
+    fleet.nats.start()
+    await plane.pods("fenced", 1)
+    assert "Its policy is Fence" in (await fleet.why("fenced"))["attempts"][0]["message"]
