@@ -16,7 +16,7 @@ from roadstead.errors import RoadsteadError
 from roadstead.protocol import archive
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import Record
-from roadstead.protocol.streams import LASTING, STREAMS
+from roadstead.protocol.streams import CLUSTERS, LASTING, REPORTS, STREAMS, is_subject_of
 from roadstead_cli.launcher import bus_settings, run_async
 
 _CONNECT_SECONDS = 10
@@ -52,12 +52,12 @@ async def _dump(settings: BusSettings, scribe: archive.Scribe) -> int:
     """The fleet goes on meanwhile. The order of the streams is what lets `restore` make them agree."""
 
     def note(subject: str, seq: int, record: Record) -> None:
-        scribe.add(subject, record)
+        if is_subject_of(stream, subject):
+            scribe.add(subject, record)
 
     def refuse(seq: int) -> None:
-        raise RoadsteadError(
-            f"record {seq} of {stream.name} cannot be read, so the backup would not be whole"
-        )
+        if stream not in (REPORTS, CLUSTERS):  # No agent may keep the fleet from being backed up.
+            raise RoadsteadError(f"record {seq} of {stream.name} cannot be read, so no backup would be whole")
 
     async with _connected(settings) as bus:
         for stream in LASTING:
