@@ -41,7 +41,7 @@ rules:
   verbs: [create] # only for --default-cluster-queue
 - apiGroups: ["", scheduling.k8s.io, node.k8s.io, trainer.kubeflow.org, roadstead.dev]
   resources: [namespaces, limitranges, priorityclasses, runtimeclasses, clustertrainingruntimes, trainingruntimes, jobkinds,
-    cordons, accesses]
+    cordons, accesses, notificationtargets]
   verbs: [get, list, watch]
 - apiGroups: [cluster.open-cluster-management.io]
   resources: [addonplacementscores, managedclusters, managedclustersets, managedclustersetbindings, placements,

@@ -22,7 +22,7 @@ from roadstead_intake.audit import ACTOR
 from roadstead_intake.identity import KEY_HEADER, Identities
 from roadstead_intake.limits import Limits
 from roadstead_intake.requests import CALLER, IDEMPOTENCY_KEY, json_response
-from roadstead_intake.routes import Handler, Route
+from roadstead_intake.route import Handler, Route
 
 _RECHECK_SECONDS = 5.0
 

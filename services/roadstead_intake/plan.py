@@ -7,8 +7,9 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
-from roadstead.api.annotations import LOST_POLICY, LOST_SECONDS
+from roadstead.api.annotations import LOST_POLICY, LOST_SECONDS, NOTIFY
 from roadstead.api.catalog import Catalog
+from roadstead.api.notifications import read_targets
 from roadstead.api.objects import ConfigObject
 from roadstead.api.quantity import parse_seconds
 from roadstead.api.resources import BY_KIND
@@ -208,6 +209,7 @@ def new_workload(
         members=_members(job),
         lacking=job.lacking,
         if_lost=_if_lost(job),
+        notify=read_targets(named) if (named := job.metadata.annotations.get(NOTIFY)) else (),
         traceparent=origin.traceparent(),
     )
     return _loaded(record, view, job, carried)

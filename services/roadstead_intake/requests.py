@@ -64,7 +64,9 @@ def read_selection(request: web.Request, action: Action = "read") -> Selection:
     namespace = read_namespace(request) or (DEFAULT_NAMESPACE if names else "")
     if resource.is_job:
         action = "inspect" if action == "read" else action
-    elif resource is not WORKLOADS and (action != "read" or resource.kind == "Access"):
+    elif resource is not WORKLOADS and (
+        action != "read" or resource.kind in ("Access", "NotificationTarget")
+    ):
         action = "administer"
     return Selection(
         resource,

@@ -1,8 +1,6 @@
 """The route table, and the OpenAPI document that is made from it."""
 
 import re
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -11,12 +9,11 @@ from roadstead import __version__
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import RESOURCES
 from roadstead_intake import admin_handlers as admin
-from roadstead_intake import edits, handlers
-from roadstead_intake.access import Action
+from roadstead_intake import edits, handlers, tenant_routes
 from roadstead_intake.credentials import CredentialRequest, Rotation
+from roadstead_intake.dashboard import routes as dashboard
 from roadstead_intake.requests import STORE, json_response
-
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+from roadstead_intake.route import Route
 
 _SELECTION = ("namespace", "name", "labelSelector", "kind")
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
@@ -25,17 +22,6 @@ _PARAMETERS: dict[str, Manifest] = {
     **dict.fromkeys(("dryRun", "watch", "all", "ignoreNotFound", "follow"), _FLAG),
     **{name: {"type": "integer", "minimum": 0} for name in ("attempt", "tail", "after", "limit")},
 }
-
-
-class Route(NamedTuple):
-    method: str
-    path: str
-    handler: Handler
-    action: Action | None
-    """The least that a caller must be allowed somewhere. None for a route that is open to all."""
-    query: tuple[str, ...] = ()
-    body: type | None = None
-    takes_signature: bool = False
 
 
 async def alive(request: web.Request) -> web.Response:
@@ -92,6 +78,8 @@ ROUTES = (
     Route(
         "POST", "/v1/submit", handlers.submit, "submit", ("namespace", "dryRun"), dict, takes_signature=True
     ),
+    *tenant_routes.ROUTES,
+    *dashboard.ROUTES,
     Route("GET", "/v1/services", handlers.services, "read"),
     Route("GET", "/v1/checkup", admin.checkup, "administer"),
     Route("GET", "/v1/audit", admin.audit, "administer", ("after", "limit")),

@@ -8,6 +8,7 @@ import msgspec
 from roadstead.api.decode import Partial, convert
 from roadstead.api.documents import read_values
 from roadstead.api.meta import check_name
+from roadstead.api.notifications import read_targets
 from roadstead.api.quantity import parse_seconds
 from roadstead.api.selectors import parse_selector
 from roadstead.errors import InvalidError, quoted
@@ -29,6 +30,7 @@ ALLOW_NON_PREEMPTIBLE = "roadstead.dev/allow-non-preemptible"
 PREEMPTIBLE = "roadstead.dev/preemptible"
 LOST_POLICY = "roadstead.dev/lost-cluster-policy"
 LOST_SECONDS = "roadstead.dev/lost-cluster-seconds"
+NOTIFY = "roadstead.dev/notify"
 # An agent puts these on the worker's copy of a job, which somebody may submit again.
 PHASE = "roadstead.dev/phase"
 HELD_TTL = "roadstead.dev/ttl-seconds-after-finished"
@@ -120,13 +122,14 @@ _IF_LOST: dict[str, Reader] = {
 }
 _BY_KIND: dict[str, dict[str, Reader]] = {
     "ClusterQueue": {
+        NOTIFY: read_targets,
         MIN_RUN_TIME: parse_seconds,
         MAX_PASS_OVER: parse_seconds,
         PLACEMENT: check_name,
         **dict.fromkeys((REQUIRE_REQUESTS, REQUIRE_FIXED_SIZE, ALLOW_NON_PREEMPTIBLE), read_switch),
         **_IF_LOST,
     },
-    "LocalQueue": {PLACEMENT: check_name},
+    "LocalQueue": {PLACEMENT: check_name, NOTIFY: read_targets},
     "MultiKueueConfig": _DISPATCH,
     "Configuration": _DISPATCH,
     "MultiKueueCluster": {PRICES: read_prices},
@@ -136,6 +139,7 @@ _BY_KIND: dict[str, dict[str, Reader]] = {
         CLUSTERS: _read_clusters,
         CLUSTER_SELECTOR: parse_selector,
         PREEMPTIBLE: read_switch,
+        NOTIFY: read_targets,
         **_IF_LOST,
     },
 }

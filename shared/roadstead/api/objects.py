@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from roadstead.api import kueue, ocm, pod_objects, settings, validation
+from roadstead.api import kueue, notifications, ocm, pod_objects, settings, validation
 from roadstead.api.annotations import check_annotations
 from roadstead.api.decode import convert, without_nulls
 from roadstead.api.documents import Manifest
@@ -41,6 +41,7 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[str]] | None]] = {
     "TrainingRuntime": (pod_objects.TrainingRuntime, None),
     "JobKind": (pod_objects.JobKind, pod_objects.check_job_kind),
     "Access": (kueue.Access, validation.check_access),
+    "NotificationTarget": (notifications.NotificationTarget, notifications.check_target),
     "Cordon": (kueue.Cordon, None),
     "AddOnPlacementScore": (ocm.AddOnPlacementScore, ocm.check_score),
     "ManagedCluster": (ocm.ManagedCluster, ocm.check_managed_cluster),

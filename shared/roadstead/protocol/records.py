@@ -106,6 +106,8 @@ class Workload(Record, frozen=True):
     lacking: int = 0
     """How many members are yet to come. Until they have, it is in no queue."""
     if_lost: IfLost = IfLost()
+    notify: tuple[str, ...] = ()
+    """The NotificationTargets that it names."""
     home: Home | None = None
     """Set if it came from the hub."""
     config_maps_digest: str = ""

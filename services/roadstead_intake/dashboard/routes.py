@@ -1,0 +1,5 @@
+"""The routes that feed the dashboard."""
+
+from roadstead_intake.route import Route
+
+ROUTES: tuple[Route, ...] = ()

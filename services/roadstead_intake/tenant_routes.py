@@ -1,0 +1,5 @@
+"""The routes that preview, convert and roll back tenants."""
+
+from roadstead_intake.route import Route
+
+ROUTES: tuple[Route, ...] = ()
