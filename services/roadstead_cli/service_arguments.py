@@ -6,12 +6,16 @@ from pathlib import Path
 from roadstead_cli.flags import AddCommand, number, port, setting
 
 
-def _cluster_settings(service: ArgumentParser) -> None:
+def _kube_settings(service: ArgumentParser) -> None:
     setting(service, "--kubeconfig", "the cluster's kubeconfig, if not run inside it", metavar="FILE")
     setting(service, "--kube-context", "the context to use in it", metavar="NAME")
     setting(
         service, "--system-namespace", "Roadstead's own namespace there", "roadstead-system", metavar="NAME"
     )
+
+
+def _cluster_settings(service: ArgumentParser) -> None:
+    _kube_settings(service)
     setting(
         service,
         "--managed-namespaces",
@@ -158,3 +162,20 @@ def bus_commands(add: AddCommand) -> None:
             command, "--bus-secret", "32 or more random characters, from which all keys derive", required=True
         )
         command.add_argument("-o", "--output", type=Path, metavar="FILE")
+    _install_steps(add)
+
+
+def _install_steps(add: AddCommand) -> None:
+    enrol = add("enrol", "install_steps.enrol", "Store a credential for a cluster, unless one is stored")
+    enrol.add_argument("cluster", metavar="NAME")
+    place = enrol.add_mutually_exclusive_group(required=True)
+    place.add_argument("-o", "--output", type=Path, metavar="FILE")
+    place.add_argument("--secret", metavar="NAME", help="a Secret in the system namespace")
+    setting(enrol, "--server", "intake's address", required=True, metavar="URL")
+    setting(enrol, "--server-ca", "its certificate authority", type=Path, metavar="FILE")
+    setting(enrol, "--token", "an admin's bearer token")
+    setting(enrol, "--token-file", "a file that holds the token", type=Path, metavar="FILE")
+    _kube_settings(enrol)
+    _cluster_settings(
+        add("unhook", "install_steps.unhook", "Stop a hub's CRDs from calling an intake that is gone")
+    )

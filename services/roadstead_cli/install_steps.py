@@ -1,0 +1,76 @@
+"""`enrol` and `unhook`: the steps that the charts and the compose file run. Each is safe to repeat."""
+
+import asyncio
+import base64
+import json
+from argparse import Namespace
+
+from roadstead.api.crds import KUEUE_RESOURCES
+from roadstead.api.resources import Resource
+from roadstead.client import ApiError, Client, route
+from roadstead.errors import RoadsteadError
+from roadstead.gate.registration import Endpoint
+from roadstead.jobs.marks import annotations_of
+from roadstead.jobs.paths import dig, without
+from roadstead.kube.api import KubeApi, path_of
+from roadstead.kube.webhook_tls import SECRETS
+from roadstead_cli.files import write_private
+
+_DEFINITIONS = Resource("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1")
+_PREVIOUS = "roadstead.dev/previous-conversion"
+_KEY = "nats.creds"
+_PATIENCE_SECONDS = 300
+
+
+def enrol(args: Namespace) -> None:
+    """A credential that is there is kept, so that running this again does not undo a revocation."""
+    if args.secret:
+        asyncio.run(_enrol_in_secret(args))
+    elif not args.output.exists():
+        write_private(args.output, _issue(args))
+    print(f"cluster/{args.cluster} has a credential")
+
+
+async def _enrol_in_secret(args: Namespace) -> None:
+    path = path_of(SECRETS, args.system_namespace, args.secret)
+    async with KubeApi(args.kubeconfig, args.kube_context) as api:
+        if (secret := await api.get(path)) is None:
+            raise RoadsteadError(f"Secret {args.system_namespace}/{args.secret} does not exist")
+        if not dig(secret, ("data", _KEY)):
+            encoded = base64.b64encode(await asyncio.to_thread(_issue, args)).decode()
+            await api.request("PATCH", path, {"data": {_KEY: encoded}})
+
+
+def _issue(args: Namespace) -> bytes:
+    token = args.token_file.read_text() if args.token_file else args.token or ""
+    client = Client(args.server, token.strip(), _PATIENCE_SECONDS, args.server_ca)
+    try:
+        asked = json.dumps({"kind": "cluster", "name": args.cluster}).encode()
+        issued = client.call("POST", route("credentials"), body=asked)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        # An earlier run did not live to store it, or its place was emptied.
+        rotation = route("credentials", "cluster", args.cluster, "rotation")
+        issued = client.call("POST", rotation, body=b'{"graceSeconds": 0}')
+    return str(issued["secret"]).encode()
+
+
+def unhook(args: Namespace) -> None:
+    asyncio.run(_unhook(args))
+
+
+async def _unhook(args: Namespace) -> None:
+    url = args.webhook_url or f"https://127.0.0.1:{args.webhook_port}"
+    ours = Endpoint(url, args.webhook_service or "", args.system_namespace).client_config("/convert")
+    async with KubeApi(args.kubeconfig, args.kube_context) as api:
+        for name in (f"{each.plural}.{each.group}" for each in KUEUE_RESOURCES):
+            path = path_of(_DEFINITIONS, "", name)
+            definition = await api.get(path) or {}
+            client = dig(definition, ("spec", "conversion", "webhook", "clientConfig")) or {}
+            if without(client, ("caBundle",)) == ours:
+                annotations = dict(annotations_of(definition))
+                previous = json.loads(annotations.pop(_PREVIOUS, '{"strategy": "None"}'))
+                parts = {"spec/conversion": previous, "metadata/annotations": annotations}
+                await api.replace(path, definition, parts)
+                print(f"{name} no longer calls intake")
