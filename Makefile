@@ -42,3 +42,10 @@ $(BIN)/pip:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[dev]'
 	@touch $@ .venv/.installed
+
+IMAGE ?= roadstead:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' shared/roadstead/__init__.py)
+ENGINE ?= docker
+
+.PHONY: image
+image:
+	$(ENGINE) build --file deploy/Dockerfile --tag $(IMAGE) $(BUILD_ARGS) .
