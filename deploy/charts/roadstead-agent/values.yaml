@@ -1,0 +1,46 @@
+# The name that was given to `roadstead cluster add`.
+cluster: ""
+
+nats:
+  url: ""            # wss://HOST:443, tls://HOST:4222, ...
+  credential: ""     # --set-file nats.credential=NAME.creds
+  existingSecret: "" # Or a Secret of yours, with the key nats.creds.
+  ca: ""             # --set-file nats.ca=ca.crt, for a private authority.
+
+replicas: 2
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+
+# What this cluster accepts. Empty for all. A namespace may have a *.
+namespaces: []
+kinds: []
+labels: {}
+# The cluster's own queues: a list of manifests, or --set-file queues=FILE.
+queues: ""
+# own, or kueue to leave admission to this cluster's Kueue.
+admission: own
+createNamespaces: false
+# More rules for its ClusterRole, for kinds that a JobKind adds.
+extraRules: []
+
+# Queue the jobs that are submitted straight to this cluster.
+localJobs:
+  enabled: false
+  managedNamespaces: [] # Selectors. Empty for the agent's default.
+  manageBarePods: false
+
+image:
+  registry: ""       # Put in front of each image's name.
+  repository: roadstead
+  tag: ""            # Empty for the chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: []    # Names of Secrets.
+
+# Any UID will do. It is left to the cluster on OpenShift, or if this is 0.
+uid: 65532
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+logLevel: info
+# For every service, in the form of a container's env. Each flag has a ROADSTEAD_* variable.
+env: []

@@ -1,0 +1,145 @@
+{{- $nats := .Values.nats }}
+{{- $server := list $ "nats" }}
+{{- if not (has (int $nats.replicas) (list 1 3)) }}
+{{- fail "nats.replicas must be 1 or 3" }}
+{{- end }}
+{{- if not $nats.url }}
+{{- with lookup "apps/v1" "StatefulSet" .Release.Namespace "roadstead-nats" }}
+{{- if and .spec.replicas (ne (int .spec.replicas) (int $nats.replicas)) }}
+{{- fail "nats.replicas cannot be changed: back up, install afresh and restore" }}
+{{- end }}
+{{- end }}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "roadstead.metadata" (append $server "roadstead-nats") | nindent 2 }}
+spec:
+  replicas: {{ $nats.replicas }}
+  serviceName: roadstead-nats-peers
+  {{- /* None is ready until two have met. */}}
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "roadstead.selector" $server | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "roadstead.selector" $server | nindent 8 }}
+    spec:
+      {{- include "roadstead.pod" (append $server "") | nindent 6 }}
+      initContainers:
+      - name: config
+        {{- include "roadstead.step" $ | nindent 8 }}
+        args:
+        - bus-config
+        - --output=/run/roadstead/nats.conf
+        - --listen=0.0.0.0:4222
+        - --websocket=0.0.0.0:8443
+        - --store-dir=/data
+        - --max-storage={{ $nats.maxStorage }}
+        - --sync={{ $nats.sync }}
+        {{- if $nats.tlsSecret }}
+        - --tls-dir=/etc/roadstead/bus
+        {{- end }}
+        {{- if gt (int $nats.replicas) 1 }}
+        {{- $routes := list }}
+        {{- range until (int $nats.replicas) }}
+        {{- $routes = append $routes (printf "roadstead-nats-%d.roadstead-nats-peers.%s.svc:6222" . $.Release.Namespace) }}
+        {{- end }}
+        - --cluster-listen=0.0.0.0:6222
+        - --routes={{ join "," $routes }}
+        {{- end }}
+        env:
+        {{- include "roadstead.busSecret" $ | nindent 8 }}
+        - name: ROADSTEAD_SERVER_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        volumeMounts:
+        - {name: config, mountPath: /run/roadstead}
+      containers:
+      - name: nats
+        image: {{ print (include "roadstead.registry" $) $nats.image | quote }}
+        {{- include "roadstead.confined" $ | nindent 8 }}
+        args: [--config=/run/roadstead/nats.conf, --http_port=8222]
+        ports:
+        - {name: client, containerPort: 4222}
+        - {name: websocket, containerPort: 8443}
+        - {name: peers, containerPort: 6222}
+        - {name: status, containerPort: 8222}
+        {{- /* It passes once its streams have caught up, so that a rolling update never takes a majority. */}}
+        startupProbe:
+          httpGet: {path: /healthz, port: status}
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 180
+        readinessProbe:
+          httpGet: {path: "/healthz?js-server-only=true", port: status}
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet: {path: "/healthz?js-enabled-only=true", port: status}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        resources: {{ toJson $nats.resources }}
+        volumeMounts:
+        - {name: config, mountPath: /run/roadstead, readOnly: true}
+        - {name: data, mountPath: /data}
+        {{- if $nats.tlsSecret }}
+        - {name: bus, mountPath: /etc/roadstead/bus, readOnly: true}
+        {{- end }}
+      volumes:
+      - {name: config, emptyDir: {medium: Memory}}
+      {{- with $nats.tlsSecret }}
+      - {name: bus, secret: {secretName: {{ quote . }}}}
+      {{- end }}
+  volumeClaimTemplates:
+  - metadata: {name: data}
+    spec:
+      accessModes: [ReadWriteOnce]
+      {{- with $nats.storageClass }}
+      storageClassName: {{ quote . }}
+      {{- end }}
+      resources:
+        requests: {storage: {{ $nats.volumeSize }}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "roadstead.metadata" (append $server "roadstead-nats") | nindent 2 }}
+spec:
+  type: {{ $nats.serviceType }}
+  selector:
+    {{- include "roadstead.selector" $server | nindent 4 }}
+  ports:
+  - {name: client, port: 4222, targetPort: client}
+  - {name: websocket, port: 8443, targetPort: websocket}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "roadstead.metadata" (append $server "roadstead-nats-peers") | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "roadstead.selector" $server | nindent 4 }}
+  ports:
+  - {name: peers, port: 6222, targetPort: peers}
+---
+{{- /* The status port asks for no credential, so it is left to the kubelet. */}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "roadstead.metadata" (append $server "roadstead-nats") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "roadstead.selector" $server | nindent 6 }}
+  ingress:
+  - ports: [{port: 4222}, {port: 8443}]
+  - ports: [{port: 6222}]
+    from:
+    - podSelector:
+        matchLabels:
+          {{- include "roadstead.selector" $server | nindent 10 }}
+{{- include "roadstead.budget" $server }}
+{{- end }}

@@ -1,0 +1,119 @@
+{{/* An agent. It takes root, values, url, credential (a Secret's name), ca (a Secret's name, or empty) and onHub. */}}
+{{- define "roadstead.agent" }}
+{{- $ := .root }}
+{{- $values := .values }}
+{{- $agent := list $ "agent" }}
+{{- $localJobs := ($values.localJobs).enabled }}
+{{- $rules := $values.extraRules }}
+{{- if $values.createNamespaces }}
+{{- $rules = append $rules (dict "apiGroups" (list "") "resources" (list "namespaces") "verbs" (list "create")) }}
+{{- end }}
+{{- include "roadstead.account" $agent }}
+{{- include "roadstead.rights" (list $ "agent" "agent-rbac.yaml" $rules) }}
+{{- include "roadstead.budget" $agent }}
+{{- if $localJobs }}
+{{- include "roadstead.rights" (list $ "agent" "local-jobs.yaml" list) }}
+{{- include "roadstead.webhookService" (append $agent "roadstead-agent-webhook") }}
+{{- end }}
+{{- with $values.queues }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "roadstead.metadata" (append $agent "roadstead-agent-queues") | nindent 2 }}
+data:
+  queues.yaml: {{ kindIs "string" . | ternary . (toJson .) | toJson }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "roadstead.metadata" (append $agent "roadstead-agent") | nindent 2 }}
+spec:
+  replicas: {{ $values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "roadstead.selector" $agent | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "roadstead.selector" $agent | nindent 8 }}
+      annotations:
+        {{- /* These are read once. The credential is read at each connection, so it needs no restart. */}}
+        checksum/settings: {{ list $values.queues ($values.nats).ca | toJson | sha256sum | quote }}
+    spec:
+      {{- include "roadstead.pod" (append $agent "roadstead-agent") | nindent 6 }}
+      containers:
+      - name: agent
+        {{- include "roadstead.container" $ | nindent 8 }}
+        args:
+        - agent
+        - {{ print "--cluster=" (required "cluster is required: the name given to `roadstead cluster add`" $values.cluster) | quote }}
+        - {{ print "--nats-url=" .url | quote }}
+        - --nats-creds=/etc/roadstead/credential/nats.creds
+        {{- if .ca }}
+        - --nats-ca=/etc/roadstead/bus/ca.crt
+        {{- end }}
+        - --default-flavor
+        - --system-namespace={{ $.Release.Namespace }}
+        - --status-host=0.0.0.0
+        - --status-port=7421
+        - --log-level={{ $.Values.logLevel }}
+        {{- with $values.admission }}
+        - --admission={{ . }}
+        {{- end }}
+        {{- range $flag := list "namespaces" "kinds" }}
+        {{- with get $values $flag }}
+        - {{ print "--" $flag "=" (join "," .) | quote }}
+        {{- end }}
+        {{- end }}
+        {{- $labels := list }}
+        {{- range $key, $value := $values.labels }}
+        {{- $labels = append $labels (printf "%s=%v" $key $value) }}
+        {{- end }}
+        {{- with $labels }}
+        - {{ print "--labels=" (join "," .) | quote }}
+        {{- end }}
+        {{- if $values.queues }}
+        - --queues=/etc/roadstead/queues/queues.yaml
+        {{- end }}
+        {{- if $values.createNamespaces }}
+        - --create-namespaces
+        {{- end }}
+        {{- if .onHub }}
+        - --on-hub
+        {{- end }}
+        {{- if $localJobs }}
+        - --local-jobs
+        {{- include "roadstead.webhookArgs" (list "roadstead-agent-webhook" $values.localJobs) | nindent 8 }}
+        {{- end }}
+        env: {{ toJson $.Values.env }}
+        ports:
+        - {name: status, containerPort: 7421}
+        {{- if $localJobs }}
+        - {name: webhook, containerPort: 9443}
+        {{- end }}
+        {{- include "roadstead.statusProbes" . | nindent 8 }}
+        resources: {{ toJson $values.resources }}
+        volumeMounts:
+        - {name: tmp, mountPath: /tmp}
+        - {name: credential, mountPath: /etc/roadstead/credential, readOnly: true}
+        {{- if .ca }}
+        - {name: bus, mountPath: /etc/roadstead/bus, readOnly: true}
+        {{- end }}
+        {{- if $values.queues }}
+        - {name: queues, mountPath: /etc/roadstead/queues, readOnly: true}
+        {{- end }}
+      volumes:
+      - {name: tmp, emptyDir: {}}
+      {{- /* Naming the key keeps the pod from starting until the Secret has it. */}}
+      - name: credential
+        secret: {secretName: {{ quote .credential }}, items: [{key: nats.creds, path: nats.creds}]}
+      {{- with .ca }}
+      - name: bus
+        secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
+      {{- end }}
+      {{- if $values.queues }}
+      - {name: queues, configMap: {name: roadstead-agent-queues}}
+      {{- end }}
+{{- end }}
