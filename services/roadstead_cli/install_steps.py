@@ -19,7 +19,7 @@ from roadstead_cli.files import write_private
 _DEFINITIONS = Resource("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1")
 _PREVIOUS = "roadstead.dev/previous-conversion"
 _KEY = "nats.creds"
-_PATIENCE_SECONDS = 300
+_PATIENCE_SECONDS = 120
 
 
 def enrol(args: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Fetches the Kubernetes programs that tests run. Nothing is installed outside the user's cache."""
+"""Fetches the programs that tests run. Nothing is installed outside the user's cache."""
 
 import functools
 
@@ -10,14 +10,26 @@ from roadstead_cli.nats_server import cache_dir
 _KUBERNETES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"]
 
 
-async def kubernetes_bin():
-    prefix = cache_dir() / "kubernetes-1.34"
+async def _from_conda(name, packages):
+    prefix = cache_dir() / name
     if not (prefix / "complete").exists():
         virtual = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], _KUBERNETES, virtual_packages=virtual)
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=virtual)
         await rattler.install(records, prefix, cache_dir=cache_dir() / "conda", show_progress=False)
         (prefix / "complete").touch()
     return prefix / "bin"
+
+
+async def kubernetes_bin():
+    return await _from_conda("kubernetes-1.34", _KUBERNETES)
+
+
+async def helm_program():
+    return await _from_conda("helm-4", ["kubernetes-helm 4.*"]) / "helm"
+
+
+async def compose_program():
+    return await _from_conda("docker-compose", ["docker-compose >=2.24"]) / "docker-compose"
 
 
 @functools.cache
