@@ -1,0 +1,135 @@
+"""Damaged records and backups, and what the manager does with an agent's odd ones."""
+
+import json
+from contextlib import suppress
+
+import msgspec
+import pytest
+
+from roadstead.bus.connection import decode_record
+from roadstead.errors import RoadsteadError
+from roadstead.protocol import archive, streams
+from roadstead.protocol.machine import Write
+from roadstead.protocol.messages import Heartbeat, Question
+from roadstead.protocol.records import Claim
+from roadstead_intake.fleet_objects import render_clusters
+from roadstead_intake.render import job_status, render_workload
+from roadstead_quota.answers import explain_jobs, report_status
+from tests.fuzz.mutation import ODD, damaged, fuzzed, garbled
+from tests.support.manifests import flavor, job, queues
+from tests.support.world import World
+
+pytestmark = pytest.mark.faults
+
+
+def busy_world():
+    world = World(1, {"east": queues(cpu=8)})
+    world.apply(flavor(), *queues(cpu=4), *(job(name, parallelism=2) for name in ("done", "running", "next")))
+    world.until(lambda: len(world.running()) == 2)
+    world.finish("done")
+    world.until(lambda: ("next", "east") in world.running() and world.standing("next").report.ready_at)
+    return world
+
+
+def plain(record):
+    return json.loads(msgspec.json.encode(record))
+
+
+def stored(world):
+    return [(s, subject, record) for s in streams.LASTING for subject, record in world.records[s].values()]
+
+
+@fuzzed(5)
+def test_records_and_backups(random):
+    records, lines = stored(busy_world()), []
+    scribe = archive.Scribe(lines.append)
+    for _, subject, record in records:
+        scribe.add(subject, record)
+    assert scribe.close() == len(archive.read(lines))
+    for _ in range(100):
+        index = random.randrange(len(lines))
+        line = json.dumps(
+            damaged(random, json.loads(lines[index]), keep_types=random.random() < 0.5)
+        ).encode()
+        line = garbled(random, lines[index]) if random.random() < 0.3 else line
+        with suppress(RoadsteadError):
+            archive.reconciled(archive.read([*lines[:index], line, *lines[index + 1 :]]))
+        stream, subject, record = random.choice(records)
+        try:
+            decode_record(stream, subject, 1, garbled(random, msgspec.json.encode(record)))
+        except RoadsteadError:
+            assert stream.vital
+
+
+def tell(world, stream, subject, body):
+    if (record := decode_record(stream, subject, 1, json.dumps(body).encode())) is not None:
+        world._store(Write(stream, subject, record, None))
+
+
+def odd_report(random, world, name):
+    key, good = world.standing(name).placed.key, plain(world.standing(name).report)
+    good |= {
+        "state": random.choice(
+            ("starting", "running", "running", "succeeded", "failed", "stopped", "rejected")
+        ),
+        "reason": random.choice(("", "PodsReadyTimeout", "Preempted", "ClusterLost")),
+        "unreadySince": random.choice((0.0, world.now)),
+        "needed": {random.choice(("main", "main", "other")): 1},
+        "status": {"conditions": [{"type": "Complete", "status": "True"}], "active": 1},
+        "remains": {"pods": [{"name": "a", "phase": "Failed", "exitCode": 1}]},
+    }
+    key = random.choice((key, key, key, key, name, f"{name}.y", f"{key}.1", key[:-1] + "²", key + "9" * 30))
+    subject = streams.run_subject(streams.REPORTS, "east", key)
+    tell(world, streams.REPORTS, subject, damaged(random, good, keep_types=True))
+
+
+def odd_cluster(random, world):
+    ((subject, record),) = world.records[streams.CLUSTERS].values()
+    good = plain(record) | {"labels": {"region": "east"}}
+    good["site"] |= {"namespaces": ["default"], "unusable": ["a"], "allowed": ["*"]}
+    tell(world, streams.CLUSTERS, subject, damaged(random, good, keep_types=random.random() < 0.5))
+
+
+def odd_messages(random, world):
+    texts = [each for each in ODD if isinstance(each, str)]
+    texts += [f"{uid}.{number}" for uid in world.view.workloads.live for number in (1, 2)] * 3
+    heartbeat = Heartbeat(random.choice(texts), tuple(random.choices(texts, k=3)))
+    world.services["dispatch"].machine.on_message("roadstead.heartbeat.east", heartbeat)
+    lane = world.services["east"].lanes["roadstead.offers.east"]
+    for offer in (offer for deliver in lane for offer in deliver.args[1].offers):
+        world._store(
+            Write(streams.CLAIMS, offer.claim, Claim(random.choice((*texts[:3], offer.token))), None)
+        )
+
+
+def read_everything(world):
+    """As intake's routes would."""
+    question, view = Question(tuple(world.view.workloads.live), True), world.view
+    quota, dispatch = (world.services[name].machine for name in ("quota", "dispatch"))
+    waits, rounds = explain_jobs(quota, question, world.now), dispatch.describe_rounds(question, world.now)
+    answers = [render_clusters(view), report_status(quota, Question(("ClusterQueue/main",)), world.now)]
+    for uid, workload in view.workloads.live.items():
+        standing = view.standing(workload)
+        answers += (
+            job_status(standing),
+            render_workload(standing, view.catalog, waits.get(uid), rounds.get(uid)),
+        )
+    msgspec.json.encode(answers)
+
+
+@fuzzed(40)
+def test_an_agent_cannot_break_the_manager(random):
+    world = busy_world()
+    world.frozen.add("east")
+    odd_cluster(random, world)
+    for name in ("running", "next"):
+        odd_report(random, world, name)
+    world.apply(job("late"))
+    for _ in range(3):
+        world.run(0.1)
+        odd_messages(random, world)
+        read_everything(world)
+    for name in ("quota", "dispatch"):  # What was stored is read again at every start.
+        world.restart(name)
+    world.run(0.1)
+    read_everything(world)
