@@ -50,11 +50,19 @@ class Kubelet:
             for owner in await self._listed("/apis/apps/v1", plural):
                 for index in range(owner["spec"]["replicas"]):
                     await self._admit(f"{owner['metadata']['name']}-{index}", owner["spec"])
+        servers = [pod for pod in self.pods.values() if pod.main["image"] == NATS_IMAGE]
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._serve_in_turn(servers[:2], servers[2:]))
             for pod in self.pods.values():
-                tasks.create_task(self._serve(pod))
+                if pod not in servers:
+                    tasks.create_task(self._serve(pod))
             for job in await self._listed("/apis/batch/v1", "jobs"):
                 tasks.create_task(self.run_job(job["metadata"]["name"]))
+
+    async def _serve_in_turn(self, *groups):
+        """Of three new NATS servers that start in the same instant, one is now and then left out for good."""
+        for group in groups:
+            await asyncio.gather(*map(self._serve, group))
 
     async def _admit(self, name, spec):
         """Pod Security only warns of a template. It is a Pod that it refuses."""

@@ -8,11 +8,14 @@ import pytest
 
 from roadstead.bus.connection import decode_record
 from roadstead.errors import RoadsteadError
+from roadstead.jobs.batch import BatchJob
+from roadstead.jobs.direct import MANAGED_BY
 from roadstead.protocol import archive, streams
 from roadstead.protocol.machine import Write
 from roadstead.protocol.messages import Heartbeat, Question
 from roadstead.protocol.records import Claim
 from roadstead_intake.fleet_objects import render_clusters
+from roadstead_intake.hub import status as hub
 from roadstead_intake.render import job_status, render_workload
 from roadstead_quota.answers import explain_jobs, report_status
 from tests.fuzz.mutation import ODD, damaged, fuzzed, garbled
@@ -114,6 +117,9 @@ def read_everything(world):
             job_status(standing),
             render_workload(standing, view.catalog, waits.get(uid), rounds.get(uid)),
         )
+        answers.append(
+            hub.job_status(BatchJob(), {"spec": {"managedBy": MANAGED_BY}}, standing, tended=False)
+        )
     msgspec.json.encode(answers)
 
 
@@ -133,3 +139,43 @@ def test_an_agent_cannot_break_the_manager(random):
         world.restart(name)
     world.run(0.1)
     read_everything(world)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"readyAt": 1e308},
+        {"unreadySince": -1e18},
+        {"status": {"succeeded": "2"}},
+        {"status": {"active": None, "ready": []}},
+        {"status": {"a": json.loads("[" * 200 + "]" * 200)}},
+        {"needed": {"main": -1}},
+        {"needed": {"main": 10**30}},
+        {"needed": {"x" * 2**19: 1}},
+    ],
+    ids=lambda odd: str(odd)[:40],
+)
+def test_an_odd_report_spoils_neither_a_read_nor_the_managers_records(odd):
+    world = busy_world()
+    world.frozen.add("east")
+    standing = world.standing("running")
+    subject = streams.run_subject(streams.REPORTS, "east", standing.placed.key)
+    tell(world, streams.REPORTS, subject, plain(standing.report) | odd)
+    world.run(0.5)
+    read_everything(world)
+    standing = world.standing("running")
+    # Near Python's recursion limit, what could be decoded cannot be encoded again in a list of jobs.
+    assert b"[" * 200 not in msgspec.json.encode(job_status(standing))
+    assert 0 <= standing.admission.pod_sets[0].usage.get("cpu", 0) <= 2000
+    assert len(msgspec.json.encode(standing.placed)) < 2**12  # One too large for NATS could not be written.
+
+
+def test_a_backup_with_an_attempt_of_no_workload_is_refused():
+    attempt = plain(busy_world().standing("running").placed) | {"workload": "x"}
+    lines = (
+        {"kind": "roadstead-backup", "format": 1},
+        {"subject": "roadstead.attempt.a", "record": attempt},
+        {"count": 1},
+    )
+    with pytest.raises(RoadsteadError, match="line 2"):
+        archive.reconciled(archive.read(json.dumps(each).encode() for each in lines))
