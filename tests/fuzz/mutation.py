@@ -4,7 +4,7 @@ import copy
 import json
 import os
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from roadstead.api import annotations
@@ -65,6 +65,7 @@ def fuzzed(rounds):
         max_examples=rounds * max(EFFORT, 1),
         derandomize=not EFFORT,
         database=None,
+        phases=[Phase.generate],  # A seed cannot be shrunk.
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )

@@ -21,7 +21,7 @@ from roadstead.jobs.reading import read_items
 from roadstead.kube.webhook import webhook_app
 from tests.fuzz.mutation import EFFORT, ODD, REQUESTS, damaged, fuzzed, garbled
 from tests.support import kinds
-from tests.support.manifests import as_yaml, example, queues
+from tests.support.manifests import as_yaml, example, flavor, queues, v1beta1
 
 pytestmark = pytest.mark.faults
 
@@ -120,6 +120,16 @@ async def review_damaged(random):
 @fuzzed(4)
 def test_the_webhook(random):
     asyncio.run(review_damaged(random))
+
+
+async def test_an_object_to_convert_whose_annotations_are_text_is_a_bad_request():
+    item = v1beta1(flavor()) | {"metadata": {"annotations": "text"}}
+    request = {"uid": "1", "objects": [item], "desiredAPIVersion": VERSIONS[1]}
+    async with TestClient(TestServer(webhook_app(None, None, lambda: True), host="127.0.0.1")) as client:
+        answer = await client.post(
+            "/convert", json={"apiVersion": "v1", "kind": "Review", "request": request}
+        )
+        assert answer.status == 400
 
 
 async def test_a_real_intake(fleet):

@@ -31,7 +31,7 @@ def convert_object(item: Manifest, api_version: str) -> Manifest:
         return item
     up, down = _EDITS.get(item["kind"], (_keep, _keep))
     forth, back = (up, down) if api_version.endswith("v1beta2") else (down, up)
-    annotations = dict(item["metadata"].get("annotations") or {})
+    annotations = {**(item["metadata"].get("annotations") or {})}
     body = {part: item[part] for part in ("spec", "status") if isinstance(item.get(part), dict)}
     converted = _edited(body, forth)
     plain = _edited(converted, back)
