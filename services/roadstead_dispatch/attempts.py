@@ -38,6 +38,12 @@ def begin(held: Reservation, last: Attempt | None, cluster: str, now: float) -> 
     )
 
 
+def still_needed(attempt: Attempt, report: Report) -> dict[str, int]:
+    """Only of the job's own pod sets, so that no agent can make the record too large to write."""
+    names = {each.name for each in attempt.admission.pod_sets}
+    return {name: count for name, count in report.needed.items() if name in names and 0 <= count < 2**31}
+
+
 def end_evicted(attempt: Attempt, eviction: Eviction, now: float) -> Attempt:
     return replace(attempt, ending=Ending("stopped", now, eviction.reason, eviction.message, eviction))
 

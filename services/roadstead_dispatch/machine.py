@@ -278,8 +278,8 @@ class DispatchMachine(Machine):
         elif report is None:
             if held is not None and written is None:
                 self._grant(attempt, held)
-        elif report.needed != attempt.needed:
-            self._write_attempt(replace(attempt, needed=report.needed))
+        elif (needed := attempts.still_needed(attempt, report)) != attempt.needed:
+            self._write_attempt(replace(attempt, needed=needed))
 
     def _grant(self, attempt: Attempt, held: Reservation) -> None:
         if (workload := self._workloads.live.get(attempt.uid)) is None:

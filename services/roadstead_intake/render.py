@@ -22,8 +22,11 @@ from roadstead_intake.view import Standing, workload_labels, workload_name
 ATTEMPT_ANNOTATION = "roadstead.dev/attempt"
 TRACE_ANNOTATION = "roadstead.dev/traceparent"
 
+_LAST_SECOND = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
+
 
 def timestamp(seconds: float) -> str:
+    seconds = min(max(seconds, 0), _LAST_SECOND)  # An agent's report may name any time.
     return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")
 
 

@@ -14,6 +14,7 @@ from roadstead.api.meta import Metadata
 from roadstead.api.objects import ConfigObject
 from roadstead.api.resources import JOB_RESOURCES, WORKLOADS, Resource
 from roadstead.api.selectors import LabelSelector
+from roadstead.api.yaml_reader import MAX_DEPTH
 from roadstead.errors import ConflictError, NotFoundError, quoted
 from roadstead.fleet.clusters import ClusterIndex
 from roadstead.jobs.environment import Environment
@@ -119,6 +120,14 @@ def workload_name(workload: Workload) -> str:
     return f"{workload.kind.lower()}-{workload.name}-{workload.uid[:5]}"
 
 
+def _is_shallow(value: object, levels: int) -> bool:
+    """What only just decoded could not be encoded again inside an answer."""
+    if not isinstance(value, dict | list):
+        return True
+    children = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_is_shallow(each, levels - 1) for each in children)
+
+
 class FleetView:
     def __init__(self) -> None:
         self.objects = ObjectView()
@@ -168,8 +177,9 @@ class FleetView:
         if isinstance(record, Report):
             cluster, key = parse_run_subject(subject)
             uid = uid_of(key)
+            status = record.status if _is_shallow(record.status, MAX_DEPTH) else {}
             self._reports.setdefault(uid, {})[cluster, key] = replace(
-                record, job=None, admission=None, remains=None
+                record, job=None, admission=None, remains=None, status=status
             )
             return (uid,)
         if isinstance(record, Attempt):

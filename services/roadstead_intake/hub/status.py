@@ -64,11 +64,17 @@ def _waiting_since(standing: Standing) -> float:
     return standing.last.ending.at if standing.last and standing.last.ending else standing.workload.created
 
 
+def _count(status: Manifest, name: str) -> int:
+    """Nothing vouches for what an agent reports."""
+    count = status.get(name)
+    return count if type(count) is int and 0 <= count < 2**31 else 0
+
+
 def _batch_status(old: Manifest, standing: Standing) -> Manifest:
     """Counters never fall, startTime never moves, and no ending is hinted at before it is certain."""
     placed, theirs = standing.placed, standing.report.status if standing.report else {}
     status: Manifest = {
-        name: count for name in _COUNTERS if (count := max(old.get(name, 0), theirs.get(name, 0)))
+        name: count for name in _COUNTERS if (count := max(old.get(name, 0), _count(theirs, name)))
     }
     if started := old.get("startTime") or (placed and timestamp(placed.granted_at)):
         status["startTime"] = started
@@ -80,9 +86,12 @@ def _batch_status(old: Manifest, standing: Standing) -> Manifest:
     message = f"Runs on {placed.cluster}"
     conditions = [condition("Suspended", False, "JobResumed", message, placed.granted_at)]
     if (result := placed.result) is None:
-        active = theirs.get("active", 0)
+        active = _count(theirs, "active")
         status |= {"active": active} if active else {}
-        status |= {"ready": min(theirs.get("ready", 0), active), "terminating": theirs.get("terminating", 0)}
+        status |= {
+            "ready": min(_count(theirs, "ready"), active),
+            "terminating": _count(theirs, "terminating"),
+        }
         return status | {"conditions": conditions}
     kinds = _ENDINGS[result.outcome]
     told = next((each for each in conditions_in(theirs) if each["type"] == kinds[1]), {})

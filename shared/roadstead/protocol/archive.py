@@ -61,9 +61,10 @@ def read(lines: Iterable[bytes]) -> list[Write]:
                 count = line.count
             else:
                 stream = _stream_of(line.subject)
-                writes.append(
-                    Write(stream, line.subject, msgspec.json.decode(line.record, type=stream.record), None)
-                )
+                record = msgspec.json.decode(line.record, type=stream.record)
+                if isinstance(record, Attempt) and record.workload.count("/") != 2:
+                    raise ValueError(f"{quoted(record.workload)} is not the key of a workload")
+                writes.append(Write(stream, line.subject, record, None))
     except (ValueError, RecursionError) as error:
         raise RoadsteadError(f"line {number} is not part of a backup in format {FORMAT}: {error}") from None
     if count != len(writes):
