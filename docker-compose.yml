@@ -68,7 +68,13 @@ services:
   intake:
     <<: *service
     entrypoint: [sh, -c, 'ROADSTEAD_BUS_SECRET=$$(cat bus-secret) exec roadstead "$$@"', sh]
-    command: [intake, --host=0.0.0.0, --token-file=token, --nats-creds=intake.creds, --default-flavor]
+    command:
+      - intake
+      - --host=0.0.0.0
+      - --token-file=token
+      - --nats-creds=intake.creds
+      - --default-flavor
+      - "--trace-url=http://127.0.0.1:${JAEGER_PORT:-16686}/trace/{trace}"
     ports: ["127.0.0.1:${ROADSTEAD_PORT:-7420}:7420"]
     healthcheck:
       test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1:7420'); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]

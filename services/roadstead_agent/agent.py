@@ -37,7 +37,10 @@ from roadstead.protocol.messages import (
 )
 from roadstead.protocol.records import ClusterRecord, PodView, Posting, Remains
 from roadstead.protocol.streams import GRANTS, REPORTS, run_subject
-from roadstead.telemetry import Tracer
+from roadstead.telemetry.logs import about
+from roadstead.telemetry.metrics import showing
+from roadstead.telemetry.tracing import begin_trace
+from roadstead_agent import metrics
 from roadstead_agent.executor import CannotRunError, Executor, Observation
 from roadstead_agent.fence import LOOK_SECONDS
 from roadstead_agent.logs import LogServer
@@ -72,7 +75,7 @@ class Agent:
             settings.labels,
             on_hub=settings.on_hub,
             asks_kueue=settings.asks_kueue,
-            traceparent=Tracer("agent").mark("join"),
+            traceparent=begin_trace(),
         )
         self._settings = settings
         self._cluster = settings.cluster
@@ -85,7 +88,9 @@ class Agent:
             dataclasses.replace(Site.of(settings.queues), allowed=settings.namespaces),
             partial(secrets.token_hex, 8),
         )
-        self._shell = Shell(bus, self._machine, tasks, election.is_held, self._perform)
+        self._shell = Shell(
+            bus, self._machine, tasks, election.is_held, partial(metrics.count, self._cluster), self._perform
+        )
 
     async def open(self) -> None:
         await self._executor.open(self, self._tasks.create_task, self._machine.site.environment)
@@ -107,7 +112,8 @@ class Agent:
         await shell.serve(AGENT_LOGS.at(cluster), logs.page)
         await shell.serve(AGENT_CHECKUP.at(cluster), self._checkup)
         log.info("ready as cluster %s", cluster)
-        await shell.run()
+        with showing(partial(metrics.read_gauges, cluster, self._machine)):
+            await shell.run()
 
     async def _inform(self, warden: Warden) -> None:
         try:
@@ -229,9 +235,10 @@ class Agent:
         except CannotRunError as error:
             runs.on_done(order, error.observation)
         except Exception as error:  # One job must never take down the agent, and with it every other.
-            if runs.live[order.key].trouble != str(error):
+            if (run := runs.live[order.key]).trouble != str(error):
                 unforeseen = not isinstance(error, RoadsteadError | OSError)
-                log.warning("cannot %s run %s yet: %s", order.action, order.key, error, exc_info=unforeseen)
+                job = about(run.job.workload if run.job else "", run.traceparent, {"run": run.key})
+                log.warning("cannot %s the job yet: %s", order.action, error, exc_info=unforeseen, extra=job)
             runs.on_trouble(order, str(error), time.time())
         self._shell.wake()
 

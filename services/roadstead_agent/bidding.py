@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from roadstead.admission.engine import Engine
 from roadstead.admission.job import State
 from roadstead.fleet.site import Site
-from roadstead.protocol.machine import Agenda, Effect, Write
+from roadstead.protocol.machine import Agenda, Effect, Moment, Write
 from roadstead.protocol.messages import Offer
 from roadstead.protocol.records import Claim, Posting
 from roadstead.protocol.streams import CLAIMS
@@ -29,9 +29,13 @@ class _Hold:
 
 
 class Bidder:
-    def __init__(self, engine: Engine, all_ready: Callable[[], bool], kueue: KueueGate | None = None) -> None:
+    def __init__(
+        self, engine: Engine, all_ready: Callable[[], bool], moments: list[Moment], kueue: KueueGate | None
+    ) -> None:
         """`all_ready` says whether every job that runs here has its pods ready."""
         self._all_ready = all_ready
+        self._moments = moments
+        self._offered_at: dict[str, float] = {}
         self.kueue = kueue
         self.offers: dict[str, Offer] = {}
         self.agenda = Agenda()
@@ -53,17 +57,29 @@ class Bidder:
             self._owed_word.add(offer.job.key)
 
     def withdraw(self, key: str) -> None:
-        if self.offers.pop(key, None) is not None:
+        if self._close(key, "lost"):
             self.agenda.add(key)
+
+    def _close(self, key: str, result: str) -> bool:
+        if (offer := self.offers.pop(key, None)) is None:
+            return False
+        job, since = offer.job, self._offered_at.pop(key, 0.0)
+        facts: dict[str, str | float] = {
+            "attempt": job.attempt,
+            "result": result,
+            "had_room": key in self._holds,
+        }
+        self._moments.append(Moment("claim", job.workload, job.traceparent, since, facts))
+        return True
 
     def start_afresh(self) -> None:
         """A hold stays, because its grant may be on the way."""
         for key in self.offers.keys() - self._holds.keys():
             self.withdraw(key)
 
-    def hand_over(self, key: str) -> None:
+    def hand_over(self, key: str, *, is_won: bool) -> None:
         """The job has been granted: its place in the engine is no longer the bidder's business."""
-        self.offers.pop(key, None)
+        self._close(key, "won" if is_won else "lost")
         self._holds.pop(key, None)
         if self.kueue is not None:
             self.kueue.drop(key)
@@ -91,6 +107,8 @@ class Bidder:
 
     def reconcile(self, key: str, site: Site, now: float) -> list[Effect]:
         offer, job = self.offers.get(key), self._engine.jobs.get(key)
+        if offer is not None:
+            self._offered_at.setdefault(key, now)
         is_wanted = offer is not None and not site.objection(offer.job)
         if self.kueue is not None and not is_wanted:
             self.kueue.drop(key)

@@ -25,13 +25,16 @@ from roadstead_agent.runs import Runs, counts_below
 class AgentMachine(Machine):
     def __init__(self, cluster: str, record: ClusterRecord, site: Site, secret: Callable[[], str]) -> None:
         self.engine = Engine(proposes=True, on_worker=True)
-        self.runs = Runs(cluster, self.engine, record)
+        self.moments = []
+        self.runs = Runs(cluster, self.engine, record, self.moments)
         self.site = site
         """Replace it when the cluster's configuration changes."""
         self.survey: Survey | None = None
         """Set it when the cluster's nodes or pods change."""
         self._configured: Site | None = None
-        self.bidder = Bidder(self.engine, self.runs.all_ready, KueueGate() if record.asks_kueue else None)
+        self.bidder = Bidder(
+            self.engine, self.runs.all_ready, self.moments, KueueGate() if record.asks_kueue else None
+        )
         self.local = LocalJobs(self.engine, self.runs, self._is_blocked)
         self._feed = Feed(cluster, secret)
         self._subject = CLUSTERS.subject(name_token(cluster))
@@ -46,7 +49,7 @@ class AgentMachine(Machine):
     def on_record(self, subject: str, seq: int, record: Record) -> None:
         key = parse_run_subject(subject)[1]
         if isinstance(record, Grant):
-            self.bidder.hand_over(key)
+            self.bidder.hand_over(key, is_won=record.state == "granted")
             self.runs.on_grant(key, record)
         elif isinstance(record, Report):
             self.runs.on_report(key, seq, record)

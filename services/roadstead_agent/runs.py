@@ -16,7 +16,7 @@ from roadstead.fleet.site import Site
 from roadstead.jobs.marks import ADMISSION, CLUSTER_LABEL, FENCE_LABEL, POD_SET_LABEL, run_labels
 from roadstead.jobs.pods import NodePlacement, PodPatch
 from roadstead.jobs.submission import with_labels
-from roadstead.protocol.machine import Agenda, Effect, Write
+from roadstead.protocol.machine import Agenda, Effect, Moment, Write
 from roadstead.protocol.records import PODS_READY_TIMEOUT, RESULTS, ClusterRecord, Grant, Posting, Report
 from roadstead.protocol.streams import REPORTS, run_subject
 from roadstead_agent import readiness
@@ -59,13 +59,15 @@ class Run:
     trouble: str = ""
     troubled_since: float = 0.0
     retry_at: float = 0.0
+    since: float = 0.0
     abandoned: bool = False
     local: bool = False
     """The manager knows nothing of it, so its reports go nowhere."""
 
 
 class Runs:
-    def __init__(self, cluster: str, engine: Engine, record: ClusterRecord) -> None:
+    def __init__(self, cluster: str, engine: Engine, record: ClusterRecord, moments: list[Moment]) -> None:
+        self._moments = moments
         self.live: dict[str, Run] = {}
         self.agenda = Agenda()
         self._cluster = cluster
@@ -236,6 +238,7 @@ class Runs:
         return effects
 
     def _advance(self, run: Run, site: Site, now: float) -> Order | None:
+        run.since = run.since or (run.stored.admission.at if run.stored and run.stored.admission else now)
         if run.key not in self._engine.jobs and run.job and run.stored and run.stored.admission:
             self._engine.restore(site.job_for(run.job), run.stored.admission)
         has_room = bool(run.object_uid or run.stop or run.news or run.busy) or self._make_room(run, site, now)
@@ -243,6 +246,7 @@ class Runs:
             run.report, run.news = self._report(run, run.news, site, now), None
             if run.report.outcome is not None:
                 self._release(run.key)
+                self._note_end(run, run.report)
                 return None
         if run.started and run.stop is None:
             self._mind_readiness(run, site, now)
@@ -256,6 +260,15 @@ class Runs:
             return self._create(run, run.grant, site)
         # The UID is stored before the job may start, so that no restart can ever create it again.
         return Order("start", run.key, object_uid=run.object_uid) if run.stored else None
+
+    def _note_end(self, run: Run, report: Report) -> None:
+        if (job := run.job) is not None:
+            facts: dict[str, str | float] = {
+                "attempt": job.attempt,
+                "outcome": report.state,
+                "reason": report.reason,
+            }
+            self._moments.append(Moment("run", job.workload, job.traceparent, run.since, facts))
 
     def _mind_readiness(self, run: Run, site: Site, now: float) -> None:
         if run.report is None or run.job is None or not run.report.unready_since:

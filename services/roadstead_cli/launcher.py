@@ -2,15 +2,15 @@
 
 import asyncio
 import gc
-import logging
 import re
 import signal
 from argparse import Namespace
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from roadstead import __version__
 from roadstead.api.meta import check_dns_label, check_labels
 from roadstead.api.objects import DEFAULT_FLAVOR, read_object
 from roadstead.api.quantity import parse_duration
@@ -20,6 +20,9 @@ from roadstead.bus.terms import first_error
 from roadstead.client import default_data_dir
 from roadstead.errors import RoadsteadError
 from roadstead.gate.registration import Scope, WebhookSettings
+from roadstead.telemetry.logs import set_up_logs
+from roadstead.telemetry.metrics import BUILD
+from roadstead.telemetry.tracing import exporting_spans
 from roadstead_cli.files import read_source
 
 _SHUTDOWN_SECONDS = 8
@@ -42,6 +45,8 @@ def intake(args: Namespace) -> None:
 
         webhook, queue = _webhook_settings(args, "roadstead-hub"), args.default_cluster_queue or ""
         make_hub = partial(Hub, HubSettings(webhook, keep_seconds, args.kubeconfig, args.kube_context, queue))
+    if args.trace_url and not re.fullmatch(r"https?://\S*\{trace}\S*", args.trace_url):
+        raise RoadsteadError("--trace-url must look like http://HOST:16686/trace/{trace}")
     if args.oidc_issuer:
         oidc = OidcSettings(
             args.oidc_issuer, args.oidc_audience, args.oidc_user_claim, args.oidc_groups_claim, args.oidc_ca
@@ -58,21 +63,22 @@ def intake(args: Namespace) -> None:
         args.bus_secret or "",
         args.agent_nats_url or re.sub(r"//[^/,]*@", "//", args.nats_url),
         args.default_flavor,
+        args.trace_url or "",
         make_hub,
     )
-    _run(args, serve(settings))
+    _run(args, "intake", serve(settings))
 
 
 def quota(args: Namespace) -> None:
     from roadstead_quota.service import serve
 
-    _run(args, serve(bus_settings(args)))
+    _run(args, "quota", serve(bus_settings(args)))
 
 
 def dispatch(args: Namespace) -> None:
     from roadstead_dispatch.service import serve
 
-    _run(args, serve(bus_settings(args), parse_duration(args.sweep_delay, "--sweep-delay")))
+    _run(args, "dispatch", serve(bus_settings(args), parse_duration(args.sweep_delay, "--sweep-delay")))
 
 
 def agent(args: Namespace) -> None:
@@ -100,7 +106,7 @@ def agent(args: Namespace) -> None:
         _words(args.kinds),
         args.system_namespace,
     )
-    _run(args, serve(settings))
+    _run(args, "agent", serve(settings))
 
 
 def _words(text: str | None) -> tuple[str, ...]:
@@ -135,14 +141,14 @@ def _read_labels(text: str) -> dict[str, str]:
     return labels
 
 
-def _run(args: Namespace, service: Coroutine[Any, Any, None]) -> None:
-    logging.basicConfig(
-        level=args.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
-    )
+def _run(args: Namespace, name: str, service: Coroutine[Any, Any, None]) -> None:
+    set_up_logs(name, args.log_level, args.log_format)
+    BUILD.labels(name, __version__).set(1)
     gc.set_threshold(50_000, 20, 100)  # A backlog is many long-lived objects, and nearly no cycles.
-    if (port := getattr(args, "status_port", None)) is not None:
-        service = _with_status(service, args.status_host, port)
-    run_async(_until_signalled(service))
+    with closing(service), exporting_spans(name, getattr(args, "cluster", "")):
+        if args.status_port is not None:
+            service = _with_status(service, args.status_host, args.status_port)
+        run_async(_until_signalled(service))
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:

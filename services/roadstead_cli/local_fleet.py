@@ -28,6 +28,7 @@ from roadstead_cli.text import to_yaml
 DEFAULT_WORKERS = ("worker-cluster-1", "worker-cluster-2")
 
 _ROADSTEAD = (sys.executable, "-P", "-m", "roadstead_cli")
+_PASSED_ON = ("ROADSTEAD_TRACE_URL", "ROADSTEAD_LOG_LEVEL", "ROADSTEAD_LOG_FORMAT")
 _START_SECONDS = 300.0
 _LEFTOVER_SECONDS = 15.0
 
@@ -77,13 +78,15 @@ def run_fleet(
         supervisor = Supervisor(data / "logs", lock)
         stack.callback(supervisor.stop)
         client = Client(f"http://127.0.0.1:{layout.port}", layout.token)
-        env = _start_manager(supervisor, data, layout, nats_server)
+        ports = _status_ports(data, layout)
+        env = _start_manager(supervisor, data, layout, nats_server, ports)
         _await(supervisor, lambda: all(client.call("GET", route("services")).values()))
         _refuse_to_strand_jobs(client, before, layout)
         write_private(data / "fleet.json", msgspec.json.encode(layout))
         for name in layout.workers:
             _issue_credential(client, data / "workers" / name)
-            _start_agent(supervisor, data, name, layout.executor, workers[name] if workers else None, env)
+            own = env | {"ROADSTEAD_STATUS_PORT": str(ports.pop())}
+            _start_agent(supervisor, data, name, layout.executor, workers[name] if workers else None, own)
         _await(supervisor, lambda: _connected(client).issuperset(layout.workers))
         write_private(
             data / "context.yaml", to_yaml({"server": client.server, "token": layout.token}).encode()
@@ -110,6 +113,15 @@ def free_port(preferred: int = 0) -> int:
         return int(listener.getsockname()[1])
 
 
+def _status_ports(data: Path, layout: Layout) -> list[int]:
+    ports: set[int] = set()
+    while len(ports) < 3 + len(layout.workers):
+        ports |= {free_port()} - {layout.port, layout.nats_port}
+    targets = [{"targets": [f"127.0.0.1:{port}" for port in sorted(ports)]}]
+    write_private(data / "prometheus-targets.json", msgspec.json.encode(targets))
+    return list(ports)
+
+
 def _read_layout(data: Path) -> Layout:
     try:
         return msgspec.json.decode((data / "fleet.json").read_bytes(), type=Layout)
@@ -128,7 +140,9 @@ def _choose_port(last: int, asked: int | None) -> int:
     return port
 
 
-def _start_manager(supervisor: Supervisor, data: Path, layout: Layout, nats_server: str) -> dict[str, str]:
+def _start_manager(
+    supervisor: Supervisor, data: Path, layout: Layout, nats_server: str, status_ports: list[int]
+) -> dict[str, str]:
     """Returns the environment in which a service finds the bus."""
     for folder in ("logs", "nats"):
         (data / folder).mkdir(mode=0o700, exist_ok=True)
@@ -136,16 +150,26 @@ def _start_manager(supervisor: Supervisor, data: Path, layout: Layout, nats_serv
     used = sum(each.stat().st_size for each in (data / "nats").rglob("*") if each.is_file())
     server = Server(address, ".", used + int(0.9 * shutil.disk_usage(data).free))
     write_private(data / "nats" / "nats.conf", server_config(layout.bus_secret, server).encode())
-    env = {name: value for name, value in os.environ.items() if not name.startswith("ROADSTEAD_")}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("ROADSTEAD_") or name in _PASSED_ON
+    }
     supervisor.start("nats", [str(Path(nats_server).absolute()), "-c", "nats.conf"], env, data / "nats")
     env = env | {"ROADSTEAD_NATS_URL": f"nats://{address}"}
     for user in SERVICES:
         write_private(data / "nats" / f"{user}.creds", keys.service_credential(user).encode())
     intake = [*_ROADSTEAD, "intake", f"--port={layout.port}", "--rate-limit=0", "--default-flavor"]
     secret = {"ROADSTEAD_TOKEN": layout.token, "ROADSTEAD_BUS_SECRET": layout.bus_secret}
-    supervisor.start("intake", [*intake, "--nats-creds=nats/intake.creds"], env | secret, data)
+    supervisor.start(
+        "intake",
+        [*intake, "--nats-creds=nats/intake.creds", f"--status-port={status_ports.pop()}"],
+        env | secret,
+        data,
+    )
     for service in ("quota", "dispatch"):
-        supervisor.start(service, [*_ROADSTEAD, service, f"--nats-creds=nats/{service}.creds"], env, data)
+        flags = [f"--nats-creds=nats/{service}.creds", f"--status-port={status_ports.pop()}"]
+        supervisor.start(service, [*_ROADSTEAD, service, *flags], env, data)
     return env
 
 

@@ -80,10 +80,17 @@ def service_commands(add: AddCommand) -> None:
     setting(agent, "--namespaces", "accept jobs only in these; * is a wildcard", metavar="A,B")
     setting(agent, "--kinds", "accept only these kinds of job", metavar="A,B")
     setting(dispatch, "--sweep-delay", "how long a deleted job's records stay", "2m", metavar="DURATION")
-    for service in (quota, dispatch, agent):
-        setting(service, "--status-host", "the address for /healthz", "127.0.0.1")
-        setting(service, "--status-port", "the port for /healthz (default: none)", type=port, metavar="N")
+    setting(intake, "--trace-url", "a trace's page, such as http://jaeger:16686/trace/{trace}", metavar="URL")
     for service in (intake, quota, dispatch, agent):
+        setting(service, "--status-host", "the address for /healthz and /metrics", "127.0.0.1")
+        setting(service, "--status-port", "the port for them (default: none)", type=port, metavar="N")
+        setting(
+            service,
+            "--log-format",
+            "auto is JSON but on a terminal",
+            "auto",
+            choices=("auto", "json", "text"),
+        )
         _bus_settings(service, creates_streams=service is not agent)
         setting(
             service, "--log-level", "how much to log", "info", choices=("debug", "info", "warning", "error")

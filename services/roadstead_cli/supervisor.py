@@ -1,10 +1,13 @@
 """Child processes that are restarted when they die, and that die with their parent."""
 
 import ctypes
+import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from roadstead.errors import RoadsteadError
 
 _PR_SET_PDEATHSIG = 1
 _RESTART_SECONDS = 1.0
+_MOST_LOG_BYTES = 8 * 2**20
 
 
 @dataclass
@@ -79,6 +83,14 @@ class Supervisor:
                     flush=True,
                 )
                 self._spawn(name)
+
+    def rotate_logs(self) -> None:
+        """By copy, since a child keeps its file open. A line that is written in between is lost."""
+        for log in map(self._log, self._children):
+            with suppress(OSError):
+                if log.stat().st_size > _MOST_LOG_BYTES:
+                    shutil.copyfile(log, f"{log}.1")
+                    os.truncate(log, 0)
 
     def stop(self) -> None:
         """The first child, which the others depend on, goes last."""

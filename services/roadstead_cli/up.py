@@ -35,6 +35,7 @@ def run(args: Namespace) -> None:
         while True:
             time.sleep(0.2)
             fleet.supervisor.restart_dead()
+            fleet.supervisor.rotate_logs()
 
 
 def interrupt_on_signals() -> None:

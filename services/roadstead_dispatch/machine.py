@@ -44,7 +44,9 @@ from roadstead.protocol.streams import (
 )
 from roadstead.protocol.views import Forgetting, LedgerView, ObjectView, WorkloadView
 from roadstead_dispatch import attempts
+from roadstead_dispatch.connections import Cluster
 from roadstead_dispatch.manifests import Manifests
+from roadstead_dispatch.moments import moment_of
 from roadstead_dispatch.placing import Placer
 from roadstead_dispatch.sweeper import Sweeper
 
@@ -56,6 +58,7 @@ class DispatchMachine(Machine):
         self, secret: Callable[[], str], traceparent: str = "", sweep_delay: float = SWEEP_DELAY_SECONDS
     ) -> None:
         """`secret` gives unguessable text that is safe in a subject."""
+        self.moments = []
         self._objects = ObjectView()
         self._workloads = WorkloadView()
         self._forgetting = Forgetting(self._workloads)
@@ -105,6 +108,8 @@ class DispatchMachine(Machine):
         if seq <= known_seq:
             return
         self._attempts[uid] = (attempt, seq)
+        if uid in self._writing and (moment := moment_of(attempt, old, self._workloads.live.get(uid))):
+            self.moments.append(moment)
         self._sweeper.note(ATTEMPTS, uid, ATTEMPTS.subject(uid), seq)
         self._agenda.add(uid)
         if old is not None and old.ending is None and (attempt.ending or attempt.number != old.number):
@@ -314,6 +319,12 @@ class DispatchMachine(Machine):
             if view := self._placer.describe(workload, held, last, now, detailed=question.detailed):
                 views[workload.uid] = view
         return views
+
+    def clusters(self) -> list[Cluster]:
+        return [each for name, each in self._placer.connections.clusters.items() if not self._is_gone(name)]
+
+    def count_on(self, cluster: str) -> int:
+        return len(self._open.get(cluster, ()))
 
     def describe_clusters(self, question: Question, now: float) -> dict[str, ClusterView]:
         return {name: ClusterView(each.connected) for name, each in self._placer.connections.clusters.items()}

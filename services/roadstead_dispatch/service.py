@@ -30,7 +30,9 @@ from roadstead.protocol.streams import (
     REPORTS,
     WORKLOADS,
 )
-from roadstead.telemetry import Tracer
+from roadstead.telemetry.metrics import showing
+from roadstead.telemetry.tracing import begin_trace
+from roadstead_dispatch import metrics
 from roadstead_dispatch.machine import DispatchMachine
 
 log = logging.getLogger(__name__)
@@ -46,9 +48,9 @@ async def serve(settings: BusSettings, sweep_delay: float) -> None:
 
 
 async def _lead(bus: Bus, sweep_delay: float, election: Election) -> None:
-    machine = DispatchMachine(partial(secrets.token_hex, 12), Tracer("dispatch").mark("lead"), sweep_delay)
+    machine = DispatchMachine(partial(secrets.token_hex, 12), begin_trace(), sweep_delay)
     async with asyncio.TaskGroup() as tasks:
-        shell = Shell(bus, machine, tasks, election.is_held)
+        shell = Shell(bus, machine, tasks, election.is_held, metrics.count)
         # Its own streams are followed, since what an earlier leader had sent may yet arrive.
         # Attempts come first: they say which reports and manifests are still of any use.
         for stream in (ATTEMPTS, DECISIONS, PRESENCE, LEASES, REPORTS, LEDGER, WORKLOADS, OBJECTS, CLUSTERS):
@@ -60,4 +62,5 @@ async def _lead(bus: Bus, sweep_delay: float, election: Election) -> None:
         await shell.serve_fresh(DISPATCH_CLUSTERS, machine.describe_clusters)
         await shell.serve_fresh(DISPATCH_PLACEMENTS, machine.describe_placements)
         log.info("ready")
-        await shell.run()
+        with showing(partial(metrics.read_gauges, machine)):
+            await shell.run()

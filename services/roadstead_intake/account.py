@@ -10,6 +10,7 @@ from roadstead.api.documents import Manifest
 from roadstead.jobs.rules import NOT_PREEMPTIBLE
 from roadstead.protocol.messages import AGENT_PODS, AGENT_WAITS, DISPATCH_ROUNDS, QUOTA_JOBS, RoundView
 from roadstead.protocol.records import Attempt, PodView, Workload, run_key
+from roadstead.telemetry.context import read_context
 from roadstead_intake.access import Namespaces, redacted
 from roadstead_intake.reads import Reads
 from roadstead_intake.render import timestamp, wait_of
@@ -17,7 +18,7 @@ from roadstead_intake.store import Store
 from roadstead_intake.view import Standing
 
 
-async def give_account(standing: Standing, store: Store, visible: Namespaces) -> Manifest:
+async def give_account(standing: Standing, store: Store, visible: Namespaces, trace_url: str) -> Manifest:
     uid, held, placed, reads = standing.workload.uid, standing.held, standing.placed, Reads(store)
     offer = (await reads.ask(DISPATCH_ROUNDS, [uid], detailed=True)).get(uid) or RoundView("")
     clusters, wait = dict(offer.passed_over), None
@@ -49,8 +50,16 @@ async def give_account(standing: Standing, store: Store, visible: Namespaces) ->
         "attempts": _attempts(standing, visible),
         "preemption": _preemption(standing.workload),
         "ifLost": _if_lost(placed) if placed and placed.ending is None else None,
+        "trace": _trace(standing.workload, trace_url),
     }
     return dict(msgspec.to_builtins(story))
+
+
+def _trace(workload: Workload, url: str) -> Manifest | None:
+    """A trace that was not sampled has no page, but the logs have its id."""
+    if (context := read_context(workload.traceparent)) is None:
+        return None
+    return {"id": context.trace, "url": url.replace("{trace}", context.trace) if context.sampled else ""}
 
 
 def _if_lost(attempt: Attempt) -> str:

@@ -26,6 +26,7 @@ from roadstead_intake.requests import (
     CALLER,
     IDEMPOTENCY_KEY,
     STORE,
+    TRACE_URL,
     json_response,
     one_job,
     read_body,
@@ -153,7 +154,11 @@ async def wait(request: web.Request) -> web.Response:
 async def explain(request: web.Request) -> web.Response:
     """Say why a job waits, what each cluster says of it, and how its attempts ended."""
     standing = await one_job(request, "read")
-    return json_response(await give_account(standing, request.app[STORE], request[CALLER].reach("read")))
+    return json_response(
+        await give_account(
+            standing, request.app[STORE], request[CALLER].reach("read"), request.app[TRACE_URL]
+        )
+    )
 
 
 async def logs(request: web.Request) -> web.StreamResponse:

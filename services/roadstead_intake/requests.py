@@ -18,6 +18,7 @@ from roadstead_intake.store import Store
 from roadstead_intake.view import Selection, Standing
 
 STORE = web.AppKey("store", Store)
+TRACE_URL = web.AppKey("trace url", str)
 CALLER = web.RequestKey("caller", Caller)
 IDEMPOTENCY_KEY = web.RequestKey("idempotency key", str)
 

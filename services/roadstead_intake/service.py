@@ -28,9 +28,10 @@ from roadstead_intake.door import Door, errors_as_json
 from roadstead_intake.identity import Identities
 from roadstead_intake.issuer import Issuer
 from roadstead_intake.limits import Limits
+from roadstead_intake.metrics import count_requests
 from roadstead_intake.oidc import Oidc, OidcSettings
 from roadstead_intake.plan import object_write
-from roadstead_intake.requests import STORE
+from roadstead_intake.requests import STORE, TRACE_URL
 from roadstead_intake.retention import expire_finished
 from roadstead_intake.routes import ROUTES
 from roadstead_intake.store import Store
@@ -59,6 +60,7 @@ class Settings:
     bus_secret: str = ""
     agent_url: str = ""
     default_flavor: bool = False
+    trace_url: str = ""
     make_hub: Callable[[Store], Hub] | None = None
 
 
@@ -73,8 +75,9 @@ async def serve(settings: Settings) -> None:
 async def _term(settings: Settings, oidc: Oidc | None, keys: Keys | None, bus: Bus) -> None:
     async with asyncio.TaskGroup() as tasks:
         await serve_agents(bus, tasks)
-        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[errors_as_json])
+        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[count_requests, errors_as_json])
         app[STORE] = store = Store(bus)
+        app[TRACE_URL] = settings.trace_url
         await store.open(tasks)
         if settings.default_flavor:
             await persist("supply the default flavor", partial(_supply_default_flavor, store))

@@ -32,8 +32,9 @@ from roadstead.protocol.streams import (
     run_subject,
     workload_subject,
 )
-from roadstead.telemetry import Tracer
+from roadstead.telemetry.tracing import begin_trace
 from roadstead_intake.audit import entries_for
+from roadstead_intake.metrics import ROOM, note_submission
 from roadstead_intake.plan import Change, Origin, Planner
 from roadstead_intake.room import Room, measure_room
 from roadstead_intake.view import FleetView, Selection, Standing
@@ -62,8 +63,8 @@ class Changes:
 class _Origin:
     _last_time = 0.0
 
-    def __init__(self, tracer: Tracer, parent: str) -> None:
-        self.traceparent = partial(tracer.mark, "submit", parent)
+    def __init__(self, parent: str) -> None:
+        self.traceparent = partial(begin_trace, parent)
 
     def uid(self) -> str:
         return str(uuid.uuid4())
@@ -78,7 +79,6 @@ class Store:
         self.bus = bus
         self.view = FleetView()
         self.writer = Writer(bus)
-        self._tracer = Tracer("intake")
         self._readers = {stream: Reader(bus, stream, self._on_record) for stream in (*_FLEET, CREDENTIALS)}
         self._watchers: list[Changes] = []
         self._room, self._submitted = Room(), 0
@@ -97,12 +97,14 @@ class Store:
         self.view.forget_deleted(time.time())
         before, room = self._submitted, await measure_room(self.bus)
         self._room = room._replace(size=room.size + before)
+        ROOM.clear()
+        ROOM.labels(room.limit).set(max(0.0, room.share))
 
-    async def _commit(self, writes: list[Write]) -> list[Verdict]:
+    async def _commit(self, writes: list[Write], traceparent: str = "") -> list[Verdict]:
         live = self.view.workloads.live
         records = (each.record for each in writes if isinstance(each.record, Workload))
-        new = (each for each in records if not each.deleted and each.uid not in live)
-        size = sum(_RECORD_BYTES + len(each.manifest) + len(each.config_maps) for each in new)
+        new = {each.uid: each for each in records if not each.deleted and each.uid not in live}
+        size = sum(_RECORD_BYTES + len(each.manifest) + len(each.config_maps) for each in new.values())
         if size and self._submitted + size > self._room.size:
             raise FullError(f"{self._room.limit} is full, but for what the jobs that are in will need")
         self._submitted += size
@@ -111,6 +113,8 @@ class Store:
         for write, verdict in zip(writes, verdicts, strict=True):
             if isinstance(write.record, Workload) and not verdict.stored:
                 self.view.workloads.correct(write.record.key, verdict.seq, verdict.current)
+            elif isinstance(write.record, Workload) and write.record.uid in new:
+                note_submission(write.record, traceparent)
         return verdicts
 
     def _on_record(self, subject: str, seq: int, record: Record) -> None:
@@ -140,7 +144,7 @@ class Store:
             raise UnavailableError("intake has fallen behind the bus") from None
 
     def origin(self, traceparent: str = "") -> Origin:
-        return _Origin(self._tracer, traceparent)
+        return _Origin(traceparent)
 
     async def write(self, write: Write) -> None:
         """Afterwards the view has it, or else what was written first, and then this raises."""
@@ -169,7 +173,7 @@ class Store:
             writing = [
                 change for change in writing if isinstance(change.item.content, ConfigObject)
             ] or writing
-            verdicts = await self._commit([change.write for change in writing if change.write])
+            verdicts = await self._commit([change.write for change in writing if change.write], traceparent)
             done |= {
                 each.item.index: each
                 for each, verdict in zip(writing, verdicts, strict=True)

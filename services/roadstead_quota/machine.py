@@ -5,12 +5,12 @@ import math
 from msgspec.structs import replace
 
 from roadstead.admission.engine import Engine
-from roadstead.admission.job import Admitted, Decision, Evicted, Job, shape_of
+from roadstead.admission.job import Admission, Admitted, Decision, Evicted, Job, shape_of
 from roadstead.errors import StartAgainError
 from roadstead.fleet.automated import with_automated_quotas
 from roadstead.fleet.clusters import ClusterIndex
 from roadstead.fleet.fleet_map import FleetMap
-from roadstead.protocol.machine import Agenda, Effect, Machine, Write
+from roadstead.protocol.machine import Agenda, Effect, Machine, Moment, Write
 from roadstead.protocol.records import (
     Attempt,
     Eviction,
@@ -28,6 +28,7 @@ from roadstead_quota.ledger import LedgerWriter
 
 class QuotaMachine(Machine):
     def __init__(self, leader: str, traceparent: str = "") -> None:
+        self.moments = []
         self.engine = Engine()
         self.ledger = LedgerWriter(leader, traceparent, self.engine.history)
         self.workloads = WorkloadView()
@@ -160,6 +161,7 @@ class QuotaMachine(Machine):
             workload, attempt = self.workloads.live[job.uid], self.attempts.get(job.uid)
             assert job.admission is not None
             number = attempt.number + 1 if attempt else 1
+            self.moments.append(_reserved(workload, attempt, job.admission))
             self.ledger.put(
                 Reservation(
                     job.uid,
@@ -177,8 +179,30 @@ class QuotaMachine(Machine):
             by = decision.by.uid if decision.by else ""
             eviction = Eviction(decision.reason, decision.message, now, by, decision.cause)
             self.ledger.put(replace(held, eviction=eviction))
+            if decision.by is not None:
+                self.moments.append(_preempted(held, decision.by, decision.cause))
         else:
             self.ledger.put(replace(held, priority=job.priority))
+
+
+def _reserved(workload: Workload, last: Attempt | None, admission: Admission) -> Moment:
+    facts: dict[str, str | float] = {
+        "attempt": last.number + 1 if last else 1,
+        "cluster_queue": admission.queue,
+        "priority_class": workload.priority_class,
+    }
+    since = last.ending.at if last and last.ending else workload.created
+    return Moment("wait for quota", workload.key, workload.traceparent, since, facts)
+
+
+def _preempted(held: Reservation, by: Job, cause: str) -> Moment:
+    facts: dict[str, str | float] = {
+        "attempt": held.attempt,
+        "preemptor": by.title,
+        "preempting_cluster_queue": by.queue.name if by.queue else "",
+        "reason": cause,
+    }
+    return Moment("preempt", held.workload, held.traceparent, 0.0, facts)
 
 
 def _queued_at(workload: Workload, attempt: Attempt | None) -> float:

@@ -11,7 +11,9 @@ from roadstead.bus.shell import Shell
 from roadstead.bus.terms import lead_one_term, serve_in_terms
 from roadstead.protocol.messages import QUOTA_JOBS, QUOTA_STATUS
 from roadstead.protocol.streams import ATTEMPTS, CLUSTERS, DECISIONS, LEDGER, OBJECTS, PRESENCE, WORKLOADS
-from roadstead.telemetry import Tracer
+from roadstead.telemetry.metrics import showing
+from roadstead.telemetry.tracing import begin_trace
+from roadstead_quota import metrics
 from roadstead_quota.answers import explain_jobs, report_status
 from roadstead_quota.machine import QuotaMachine
 
@@ -25,9 +27,9 @@ async def serve(settings: BusSettings) -> None:
 
 
 async def _lead(bus: Bus, election: Election) -> None:
-    machine = QuotaMachine(secrets.token_hex(8), Tracer("quota").mark("lead"))
+    machine = QuotaMachine(secrets.token_hex(8), begin_trace())
     async with asyncio.TaskGroup() as tasks:
-        shell = Shell(bus, machine, tasks, election.is_held)
+        shell = Shell(bus, machine, tasks, election.is_held, metrics.count)
         await persist("take over the ledger", partial(_fence, bus, shell, machine))
         # The ledger comes first, so that whatever it refers to is in the streams that are read after it.
         await shell.replay(LEDGER)
@@ -36,7 +38,8 @@ async def _lead(bus: Bus, election: Election) -> None:
         await shell.serve_fresh(QUOTA_JOBS, partial(explain_jobs, machine))
         await shell.serve_fresh(QUOTA_STATUS, partial(report_status, machine))
         log.info("ready, with %d reservations", len(machine.ledger.reservations))
-        await shell.run()
+        with showing(partial(metrics.read_gauges, machine)):
+            await shell.run()
 
 
 async def _fence(bus: Bus, shell: Shell, machine: QuotaMachine) -> None:

@@ -1,8 +1,9 @@
-"""A port for probes, on the services that have no HTTP of their own."""
+"""A port for probes and for Prometheus."""
 
 import asyncio
 
 from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from roadstead.errors import RoadsteadError
 
@@ -20,7 +21,11 @@ async def serve_status(host: str, port: int) -> None:
         """A standby is healthy too, and so is a service that waits for the bus: a restart would not help."""
         return web.json_response({"status": "ok"})
 
+    async def metrics(request: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
     app = web.Application()
+    app.router.add_get("/metrics", metrics)
     app.router.add_get("/healthz", alive)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

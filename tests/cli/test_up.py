@@ -1,10 +1,12 @@
 """`up`, and the README's first minute."""
 
+import json
 import re
 import shlex
 import signal
 from contextlib import suppress
 
+import aiohttp
 import psutil
 import pytest
 import yaml
@@ -83,6 +85,21 @@ async def test_the_readme_takes_a_newcomer_to_a_running_job(up):
     up.process.popen.send_signal(signal.SIGINT)
     assert up.process.popen.wait(60) == 0
     assert not any(is_running(process.pid) for process in family)
+
+
+async def test_it_lists_its_services_for_prometheus_and_bounds_their_logs(up):
+    await up.start("--worker=only")
+    (listed,) = json.loads((up.data / "prometheus-targets.json").read_text())
+    services = []
+    for target in listed["targets"]:
+        async with aiohttp.request("GET", f"http://{target}/metrics") as response:
+            services += re.findall(r'roadstead_build_info\{service="(\w+)"', await response.text())
+    assert sorted(services) == ["agent", "dispatch", "intake", "quota"]
+
+    with (log := up.data / "logs/quota.log").open("ab") as file:
+        file.write(b"x" * 2**23)
+    await until(lambda: log.stat().st_size < 2**20)
+    assert "ready" in (up.data / "logs/quota.log.1").read_text()
 
 
 async def test_default_flavor_is_supplied_on_both_sides(up):

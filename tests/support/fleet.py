@@ -81,11 +81,11 @@ class Api:
 
 
 class Fleet(Api):
-    def __init__(self, directory, nats, *intake_flags):
+    def __init__(self, directory, nats, *intake_flags, env=None):
         port = free_port()
         super().__init__(directory / "context.yaml", f"http://127.0.0.1:{port}", TOKEN)
         self.context.write_text(as_yaml({"server": self.server, "token": TOKEN}))
-        self.directory, self.nats = directory, nats
+        self.directory, self.nats, self._env = directory, nats, env or {}
         self.processes = {}
         self.clusters = []
         self.spawn(
@@ -100,7 +100,7 @@ class Fleet(Api):
         self.spawn("dispatch", "dispatch")
 
     def spawn(self, name, *words, **env):
-        env = clean_env(ROADSTEAD_NATS_URL=self.nats.url, HOME=self.directory, **env)
+        env = clean_env(ROADSTEAD_NATS_URL=self.nats.url, HOME=self.directory, **self._env | env)
         self.processes[name] = Process([*ROADSTEAD, *words], self.directory / f"{name}.log", env)
         return self.processes[name]
 

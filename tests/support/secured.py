@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import secrets
 import signal
+import time
 from contextlib import asynccontextmanager, suppress
 
 from roadstead.bus.accounts import SERVICES, Keys
@@ -40,11 +41,18 @@ class SecuredNats:
             websocket = f"127.0.0.1:{self.websocket}" if number == 0 else ""
             server = Server(f"127.0.0.1:{port}", ".", most_bytes, "", *cluster, websocket, tls_dir)
             (folder / "nats.conf").write_text(server_config(self.secret, server))
-            self.nodes.append(
-                Process([find_nats_server(), "-c", "nats.conf"], folder / "nats.log", cwd=folder)
-            )
+            if number == 2:  # Of three new servers that start in the same instant, one can be left out.
+                self._await_leader()
+            command = [find_nats_server(), "-c", "nats.conf"]
+            self.nodes.append(Process(command, folder / "nats.log", cwd=folder))
         for user in SERVICES:
             (directory / f"{user}.creds").write_text(Keys(self.secret).service_credential(user))
+
+    def _await_leader(self):
+        deadline = time.monotonic() + 120
+        while not any("new metadata leader" in node.output for node in self.nodes):
+            assert time.monotonic() < deadline, [node.output for node in self.nodes]
+            time.sleep(0.05)
 
     @property
     def admin(self):
@@ -57,11 +65,11 @@ class SecuredNats:
 
 class SecuredFleet(Fleet):
     def __init__(self, directory, nats, *intake_flags, **env):
-        self._env, self.links = env, {}
-        super().__init__(directory, nats, *intake_flags)
+        self.links = {}
+        super().__init__(directory, nats, *intake_flags, env=env)
 
     def spawn(self, name, *words, **env):
-        env = self._env | {"ROADSTEAD_STREAM_REPLICAS": len(self.nats.nodes)} | env
+        env = {"ROADSTEAD_STREAM_REPLICAS": len(self.nats.nodes)} | env
         env.setdefault("ROADSTEAD_NATS_CREDS", self.nats.directory / f"{words[0]}.creds")
         env |= {"ROADSTEAD_BUS_SECRET": self.nats.secret} if words[0] == "intake" else {}
         env |= {"ROADSTEAD_NATS_CA": self.nats.authority} if self.nats.authority else {}

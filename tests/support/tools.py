@@ -32,6 +32,17 @@ async def compose_program():
     return await _from_conda("docker-compose", ["docker-compose >=2.24"]) / "docker-compose"
 
 
+async def jaeger_program():
+    return await _from_conda("jaeger", ["jaeger-all-in-one 1.31.*"]) / "jaeger-all-in-one"
+
+
+def promtool_program():
+    root = cache_dir() / "promtool"
+    if not root.exists():
+        debian.unpack(["promtool"], root, "trixie")
+    return root / "usr/bin/promtool"
+
+
 @functools.cache
 def container_tools():
     """The root of a tree with containerd, runc and a static busybox."""

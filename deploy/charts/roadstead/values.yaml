@@ -11,6 +11,7 @@ intake:
   tlsSecret: ""      # tls.crt and tls.key, to serve HTTPS. A local agent needs its ca.crt too.
   keepFinished: 24h
   rateLimit: 200
+  traceUrl: ""       # Such as http://jaeger.example.com/trace/{trace}. The OTEL_* variables go in `env`.
   oidc:
     issuer: ""
     audience: ""

@@ -39,6 +39,7 @@ spec:
       labels:
         {{- include "roadstead.selector" $agent | nindent 8 }}
       annotations:
+        {{- include "roadstead.scraped" $ | nindent 8 }}
         {{- /* These are read once. The credential is read at each connection, so it needs no restart. */}}
         checksum/settings: {{ list $values.queues ($values.nats).ca | toJson | sha256sum | quote }}
     spec:

@@ -75,6 +75,11 @@ topologySpreadConstraints:
       {{- include "roadstead.selector" . | nindent 6 }}
 {{- end }}
 
+{{- define "roadstead.scraped" -}}
+prometheus.io/scrape: "true"
+prometheus.io/port: "7421"
+{{- end }}
+
 {{- define "roadstead.statusProbes" -}}
 startupProbe:
   httpGet: {path: /healthz, port: status}

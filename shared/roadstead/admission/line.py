@@ -104,6 +104,9 @@ class Line:
                 ahead += len(batch.jobs) if lead else bisect_left(batch.jobs, job.rank, key=_rank)
         return ahead + 1
 
+    def count_awake(self) -> int:
+        return sum(len(each.jobs) for each in self.batches[self._start :] if each.set_aside_in != self._round)
+
     def batch_of(self, job: Job) -> Batch:
         return self._by_key[self._key(job)]
 

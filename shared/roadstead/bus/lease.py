@@ -15,6 +15,7 @@ from roadstead.bus.connection import Bus, NobodyThereError, UnavailableError, de
 from roadstead.protocol.messages import LEASE_SECONDS, RENEW_SECONDS, alive_subject
 from roadstead.protocol.records import Lease
 from roadstead.protocol.streams import LEASES
+from roadstead.telemetry.metrics import LEADING
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Election:
 
     async def lead(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Waits for the lease, and then runs `work` until another process has taken it."""
+        LEADING.labels(self._post).set_function(self.is_held)
         await self._win()
         alive = await self._bus.client.subscribe(alive_subject(self._post), cb=self._answer)
         async with asyncio.TaskGroup() as tasks:

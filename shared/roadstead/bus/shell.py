@@ -14,10 +14,12 @@ from nats.aio.msg import Msg
 from roadstead.bus.connection import Bus, persist
 from roadstead.bus.reader import Reader
 from roadstead.bus.writer import Verdict, Writer
-from roadstead.protocol.machine import Effect, Erase, Fetch, Machine, Send, Trim, Write
+from roadstead.protocol.machine import Effect, Erase, Fetch, Machine, Moment, Send, Trim, Write
 from roadstead.protocol.messages import Question, Topic
 from roadstead.protocol.records import Part, Record
 from roadstead.protocol.streams import Stream
+from roadstead.telemetry.logs import log_moment
+from roadstead.telemetry.tracing import export
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +38,16 @@ class Shell:
         machine: Machine,
         tasks: asyncio.TaskGroup,
         is_leading: Callable[[], bool],
+        count: Callable[[Moment, float], None],
         other: Callable[[Effect], None] | None = None,
     ) -> None:
-        """`other` performs the effects that are not about the bus."""
+        """`count` keeps the metrics, and `other` performs the effects that are not about the bus."""
         self.writer = Writer(bus, is_leading)
         self._is_leading = is_leading
         self._bus = bus
         self._machine = machine
         self._tasks = tasks
+        self._count = count
         self._other = other
         self._readers: dict[str, Reader] = {}
         self._changed = asyncio.Event()
@@ -122,10 +126,18 @@ class Shell:
                     self.writer.submit(effect, partial(self._on_verdict, effect))
                 else:
                     await self._perform(effect)
+            self._tell(time.time())
             for waiter in stepped:
                 if not waiter.done():
                     waiter.set_result(None)
             await self._changed.wait()
+
+    def _tell(self, now: float) -> None:
+        for moment in self._machine.moments:
+            self._count(moment, now)
+            log_moment(moment)
+            export(moment, now)
+        self._machine.moments.clear()
 
     async def _tick(self) -> None:
         while True:

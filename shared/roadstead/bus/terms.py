@@ -10,6 +10,7 @@ from roadstead.bus.connection import Bus, BusSettings, connect, persist
 from roadstead.bus.lease import Election
 from roadstead.bus.porter import AgentBus
 from roadstead.errors import StartAgainError
+from roadstead.telemetry.metrics import FRESH_STARTS
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ async def serve_in_terms(
                     await persist("create the streams", partial(bus.create_streams, settings.replicas))
                 await work(bus)
         except* StartAgainError as group:
+            FRESH_STARTS.inc()
             log.warning("starting again: %s", first_error(group))
         await asyncio.sleep(_PAUSE_SECONDS)
 

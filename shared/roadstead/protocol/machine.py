@@ -53,8 +53,22 @@ class Erase(Effect, frozen=True):
     """A stream, the sequence before which everything goes, and the later ones that go too."""
 
 
+class Moment(msgspec.Struct, gc=False):
+    """A step in a job's life that has just ended, for its trace, the log and the metrics."""
+
+    name: str
+    job: str
+    traceparent: str
+    since: float
+    """0 if it took no time."""
+    facts: dict[str, str | float]
+
+
 class Machine:
     """The `on_` methods only take note. All that follows comes out of `step`, first called once caught up."""
+
+    moments: list[Moment]
+    """Whoever runs the machine empties it."""
 
     def on_record(self, subject: str, seq: int, record: Record) -> None:
         raise NotImplementedError

@@ -124,6 +124,10 @@ class Workload(Record, frozen=True):
     def priority_classes(self) -> tuple[str, str]:
         return self.labels.get(PRIORITY_LABEL, ""), self.pod_priority_class
 
+    @property
+    def priority_class(self) -> str:
+        return self.labels.get(PRIORITY_LABEL) or self.pod_priority_class
+
 
 def deletion_of(workload: Workload) -> Workload:
     """As small as can be, so that a stream which is full has room for it."""
@@ -276,6 +280,10 @@ class Posting(Part, frozen=True):
     @property
     def key(self) -> str:
         return run_key(self.uid, self.attempt)
+
+    @property
+    def workload(self) -> str:
+        return workload_key(self.namespace, self.kind, self.name)
 
 
 def run_key(uid: str, attempt: int) -> str:

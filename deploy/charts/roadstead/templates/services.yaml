@@ -21,6 +21,8 @@ spec:
     metadata:
       labels:
         {{- include "roadstead.selector" $service | nindent 8 }}
+      annotations:
+        {{- include "roadstead.scraped" $ | nindent 8 }}
     spec:
       {{- include "roadstead.pod" (append $service (ternary "roadstead-intake" "" $isHub)) | nindent 6 }}
       initContainers:
@@ -43,6 +45,8 @@ spec:
         {{- end }}
         - --stream-replicas={{ $.Values.nats.replicas }}
         - --log-level={{ $.Values.logLevel }}
+        - --status-host=0.0.0.0
+        - --status-port=7421
         {{- if $isIntake }}
         - --host=0.0.0.0
         - --port=7420
@@ -50,6 +54,9 @@ spec:
         - {{ print "--agent-nats-url=" (include "roadstead.agentUrl" $) | quote }}
         - --keep-finished={{ $values.keepFinished }}
         - --rate-limit={{ int64 $values.rateLimit }}
+        {{- with $values.traceUrl }}
+        - {{ print "--trace-url=" . | quote }}
+        {{- end }}
         {{- if $values.tlsSecret }}
         - --tls-dir=/etc/roadstead/tls
         {{- end }}
@@ -78,6 +85,7 @@ spec:
         {{- end }}
         ports:
         - {name: http, containerPort: 7420}
+        - {name: status, containerPort: 7421}
         {{- if $isHub }}
         - {name: webhook, containerPort: 9443}
         {{- end }}
@@ -86,14 +94,11 @@ spec:
           httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
           periodSeconds: 5
           timeoutSeconds: 5
-        {{- /* It listens only once it has read the bus, and a restart would not hurry that. */}}
         livenessProbe:
-          httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+          httpGet: {path: /healthz, port: status}
           timeoutSeconds: 5
-          failureThreshold: 60
+          failureThreshold: 6
         {{- else }}
-        - --status-host=0.0.0.0
-        - --status-port=7421
         env: {{ toJson $.Values.env }}
         ports:
         - {name: status, containerPort: 7421}

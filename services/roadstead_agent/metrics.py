@@ -1,0 +1,31 @@
+"""An agent's metrics."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Counter, Metric
+
+from roadstead.protocol.machine import Moment
+from roadstead.telemetry.metrics import gauge
+from roadstead_agent.machine import AgentMachine
+
+_CLAIMS = Counter(
+    "roadstead_agent_claims", "Offers that were granted here, or else lost.", ("cluster", "result")
+)
+_RUNS = Counter("roadstead_agent_runs", "Runs that have ended.", ("cluster", "outcome"))
+
+
+def count(cluster: str, moment: Moment, now: float) -> None:
+    if moment.name == "claim":
+        _CLAIMS.labels(cluster, moment.facts["result"]).inc()
+    else:
+        _RUNS.labels(cluster, moment.facts["outcome"]).inc()
+
+
+def read_gauges(cluster: str, machine: AgentMachine) -> Iterator[Metric]:
+    runs = machine.runs.live.values()
+    for name, summary, number in (
+        ("open_offers", "Offers that wait for room here.", len(machine.bidder.offers)),
+        ("live_runs", "Jobs that are starting, running or being cleared away.", len(runs)),
+        ("troubled_runs", "Jobs for which a call to the cluster fails.", sum(bool(r.trouble) for r in runs)),
+    ):
+        yield gauge(f"roadstead_agent_{name}", summary, ("cluster",), [((cluster,), number)])

@@ -1,0 +1,68 @@
+"""Dispatch's metrics. Those that start with `kueue_` mean what they do in Kueue."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Counter, Histogram, Metric
+
+from roadstead.protocol.machine import Moment
+from roadstead.protocol.records import CLUSTER_LOST, PODS_READY_TIMEOUT
+from roadstead.telemetry.metrics import WAIT_BUCKETS, gauge
+from roadstead_dispatch.machine import DispatchMachine
+
+_BY_CLASS = ("cluster_queue", "priority_class")
+# Any other reason is in an agent's own words, which must not make series without end.
+_WORKERS_REASONS = ("Preempted", PODS_READY_TIMEOUT, CLUSTER_LOST)
+
+_ADMITTED = Counter("kueue_admitted_workloads", "Times that a job has been granted to a cluster.", _BY_CLASS)
+_WAITED = Histogram(
+    "kueue_admission_wait_time_seconds",
+    "From a job's submission or requeuing until it had a cluster.",
+    _BY_CLASS,
+    buckets=WAIT_BUCKETS,
+)
+_CHECKED = Histogram(
+    "kueue_admission_checks_wait_time_seconds",
+    "From when a job had quota until it had a cluster.",
+    _BY_CLASS,
+    buckets=WAIT_BUCKETS,
+)
+_EVICTED = Counter(
+    "kueue_evicted_workloads",
+    "Times that a job has given back its quota without a result.",
+    (*_BY_CLASS, "reason", "underlying_cause"),
+)
+_FINISHED = Counter("kueue_finished_workloads", "Jobs that have succeeded or failed.", _BY_CLASS)
+_ENDED = Counter("roadstead_ended_attempts", "Attempts that have ended on a cluster.", ("cluster", "outcome"))
+
+
+def count(moment: Moment, now: float) -> None:
+    facts = moment.facts
+    labels = facts["cluster_queue"], facts["priority_class"]
+    if moment.name == "offer":
+        _ADMITTED.labels(*labels).inc()
+        _WAITED.labels(*labels).observe(float(facts["waited_seconds"]))
+        _CHECKED.labels(*labels).observe(max(0.0, now - moment.since))
+        return
+    if facts["cluster"]:
+        _ENDED.labels(facts["cluster"], facts["outcome"]).inc()
+    if moment.name == "finish":
+        _FINISHED.labels(*labels).inc()
+    elif (reason := facts["reason"]) != "Deleted":
+        is_known = facts["by"] == "manager" or reason in _WORKERS_REASONS
+        _EVICTED.labels(*labels, reason if is_known else "EvictedOnWorker", facts["cause"]).inc()
+
+
+def read_gauges(machine: DispatchMachine) -> Iterator[Metric]:
+    clusters = machine.clusters()
+    yield gauge(
+        "roadstead_cluster_connected",
+        "1 while the cluster's agent is heard from. A cluster that was declared gone is left out.",
+        ("cluster",),
+        (((each.name,), each.connected) for each in clusters),
+    )
+    yield gauge(
+        "roadstead_cluster_active_workloads",
+        "Jobs that the cluster has.",
+        ("cluster",),
+        (((each.name,), machine.count_on(each.name)) for each in clusters),
+    )

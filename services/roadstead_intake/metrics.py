@@ -1,0 +1,44 @@
+"""Intake's metrics, and the first span of each job."""
+
+import time
+
+from aiohttp import web
+from prometheus_client import Counter, Gauge, Histogram
+
+from roadstead.protocol.machine import Moment
+from roadstead.protocol.records import Workload
+from roadstead.telemetry.logs import log_moment
+from roadstead.telemetry.tracing import export_beginning
+from roadstead_intake.route import Handler
+
+ROOM = Gauge("roadstead_storage_free_ratio", "How much of the room for submissions is left.", ("limit",))
+
+_SUBMITTED = Counter("roadstead_submitted_workloads", "Jobs that have been stored.", ("kind",))
+_REQUESTS = Counter("roadstead_http_requests", "Requests that were answered.", ("method", "route", "code"))
+_DURATION = Histogram("roadstead_submit_duration_seconds", "How long a submission's answer took.", ("code",))
+
+
+def note_submission(workload: Workload, traceparent: str) -> None:
+    """`traceparent` is the caller's."""
+    _SUBMITTED.labels(workload.kind).inc()
+    facts: dict[str, str | float] = {"uid": workload.uid, "local_queue": workload.queue}
+    moment = Moment("submit", workload.key, workload.traceparent, workload.created, facts)
+    log_moment(moment)
+    export_beginning(moment, time.time(), traceparent)
+
+
+@web.middleware
+async def count_requests(request: web.Request, handler: Handler) -> web.StreamResponse:
+    began, code, resource = time.monotonic(), "", request.match_info.route.resource
+    try:
+        response = await handler(request)
+        code = str(response.status)
+        return response
+    except Exception:
+        code = "500"
+        raise
+    finally:
+        if code and resource is not None:  # Or else it was cut off, or its method and path could be anything.
+            _REQUESTS.labels(request.method, resource.canonical, code).inc()
+            if resource.canonical == "/v1/submit":
+                _DURATION.labels(code).observe(time.monotonic() - began)

@@ -1,0 +1,146 @@
+"""Quota's metrics. Those that start with `kueue_` mean what they do in Kueue."""
+
+import math
+from collections import Counter as Tally
+from collections.abc import Iterator
+
+from prometheus_client import Counter, Histogram, Metric
+
+from roadstead.admission.job import State
+from roadstead.admission.tree import Node, Queue
+from roadstead.api.quantity import parse_amount
+from roadstead.protocol.machine import Moment
+from roadstead.telemetry.metrics import WAIT_BUCKETS, gauge
+from roadstead_quota.machine import QuotaMachine
+
+_BY_CLASS = ("cluster_queue", "priority_class")
+_QUEUE, _SLOT = ("cluster_queue",), ("cohort", "cluster_queue", "flavor", "resource")
+
+_RESERVED = Counter("kueue_quota_reserved_workloads", "Times that a job has been given quota.", _BY_CLASS)
+_WAITED = Histogram(
+    "kueue_quota_reserved_wait_time_seconds",
+    "From a job's submission or requeuing until it had quota.",
+    _BY_CLASS,
+    buckets=WAIT_BUCKETS,
+)
+_PREEMPTED = Counter(
+    "kueue_preempted_workloads", "Jobs that were picked as victims.", ["preempting_cluster_queue", "reason"]
+)
+
+
+def count(moment: Moment, now: float) -> None:
+    facts = moment.facts
+    if moment.name == "preempt":
+        _PREEMPTED.labels(facts["preempting_cluster_queue"], facts["reason"]).inc()
+    else:
+        labels = facts["cluster_queue"], facts["priority_class"]
+        _RESERVED.labels(*labels).inc()
+        _WAITED.labels(*labels).observe(max(0.0, now - moment.since))
+
+
+def read_gauges(machine: QuotaMachine) -> Iterator[Metric]:
+    queues = list(machine.engine.queues.values())
+    yield from _waiting(machine, queues)
+    yield from _holding(machine, queues)
+    yield from _limits(queues)
+    yield gauge(
+        "kueue_cluster_queue_status",
+        "1 for the status that the queue has.",
+        (*_QUEUE, "status"),
+        (
+            ((q.name, each), each == _status(q))
+            for q in queues
+            for each in ("pending", "active", "terminating")
+        ),
+    )
+    yield gauge(
+        "kueue_cluster_queue_weighted_share",
+        "The queue's weighted share of what its cohort lends.",
+        (*_QUEUE, "cohort"),
+        (((queue.name, queue.spec.cohort_name), _share(queue)) for queue in queues),
+    )
+    yield gauge(
+        "kueue_cohort_weighted_share",
+        "The cohort's weighted share of what its parent lends.",
+        ("cohort",),
+        (((name,), _share(cohort)) for name, cohort in machine.engine.cohorts.items()),
+    )
+
+
+def _waiting(machine: QuotaMachine, queues: list[Queue]) -> Iterator[Metric]:
+    pending, stuck = Tally[Queue | None](), Tally[str]()
+    for job in machine.engine.jobs.values():
+        if job.admission is None or job.state is State.PARKED:
+            pending[job.queue] += 1
+            if job.problem is not None:
+                stuck[job.problem.reason] += 1
+    active = {queue: queue.line.count_awake() for queue in queues}
+    yield gauge(
+        "kueue_pending_workloads",
+        "Jobs without quota. An inadmissible one is tried again only once something has changed.",
+        (*_QUEUE, "status"),
+        [((queue.name, "active"), active[queue]) for queue in queues]
+        + [((queue.name, "inadmissible"), pending[queue] - active[queue]) for queue in queues],
+    )
+    yield gauge(
+        "roadstead_held_workloads",
+        "Jobs that cannot join their queue's line until something is fixed or lifted.",
+        ("reason",),
+        (((reason,), number) for reason, number in stuck.items()),
+    )
+
+
+def _holding(machine: QuotaMachine, queues: list[Queue]) -> Iterator[Metric]:
+    reserving, admitted, usage = Tally[str](), Tally[str](), Tally[tuple[str, str]]()
+    for uid, held in machine.ledger.reservations.items():
+        reserving[name := held.admission.queue] += 1
+        if (attempt := machine.attempts.get(uid)) is not None and attempt.number == held.attempt:
+            admitted[name] += 1
+            for pod_set in held.admission.pod_sets:
+                usage.update({(name, f"{pod_set.flavors[r]}/{r}"): n for r, n in pod_set.usage.items()})
+    for metric, summary, numbers in (
+        ("kueue_reserving_active_workloads", "Jobs that hold quota.", reserving),
+        ("kueue_admitted_active_workloads", "Jobs that hold quota and have a cluster.", admitted),
+    ):
+        yield gauge(metric, summary, _QUEUE, (((queue.name,), numbers[queue.name]) for queue in queues))
+    slots = [(queue, slot) for queue in queues for slot in queue.limits]
+    yield gauge(
+        "kueue_cluster_queue_resource_reservation",
+        "What the jobs that hold quota have requested.",
+        _SLOT,
+        (_amount(queue, slot, queue.account(slot).present.used) for queue, slot in slots),
+    )
+    yield gauge(
+        "kueue_cluster_queue_resource_usage",
+        "What the jobs that have a cluster have requested. It is not what they consume.",
+        _SLOT,
+        (_amount(queue, slot, usage[queue.name, slot]) for queue, slot in slots),
+    )
+
+
+def _limits(queues: list[Queue]) -> Iterator[Metric]:
+    for field in ("nominal_quota", "borrowing_limit", "lending_limit"):
+        values = []
+        for queue in queues:
+            for slot, limit in queue.limits.items():
+                given = getattr(limit, field)
+                values.append(
+                    _amount(queue, slot, math.inf if given is None else parse_amount(limit.name, given))
+                )
+        yield gauge(f"kueue_cluster_queue_{field}", f"The queue's {field.replace('_', ' ')}.", _SLOT, values)
+
+
+def _amount(queue: Queue, slot: str, amount: float) -> tuple[tuple[str, ...], float]:
+    flavor, _, resource = slot.partition("/")
+    return (queue.spec.cohort_name, queue.name, flavor, resource), amount / (1000 if resource == "cpu" else 1)
+
+
+def _status(queue: Queue) -> str:
+    if queue.problem is None:
+        return "active"
+    return "terminating" if queue.problem.reason == "Terminating" else "pending"
+
+
+def _share(node: Node) -> float:
+    is_infinite, share = node.share()
+    return math.nan if is_infinite else share

@@ -1,0 +1,65 @@
+"""Log lines, as JSON or as text. One that is about a job has the job and its trace."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+import msgspec
+
+from roadstead.protocol.machine import Moment
+from roadstead.telemetry.context import read_context
+
+_log = logging.getLogger("roadstead.job")
+# The steps on the way would be five more lines for each job.
+_LEVELS = {"finish": logging.INFO, "evict": logging.INFO}
+
+
+def about(job: str, traceparent: str, facts: Mapping[str, object] | None = None) -> dict[str, object]:
+    """For a logger's `extra`."""
+    context = read_context(traceparent)
+    trace = {"trace_id": context.trace, "span_id": context.span} if context else {}
+    return {"fields": {"job": job, **trace, **(facts or {})}}
+
+
+def log_moment(moment: Moment) -> None:
+    if _log.isEnabledFor(level := _LEVELS.get(moment.name, logging.DEBUG)):
+        _log.log(level, moment.name, extra=about(moment.job, moment.traceparent, moment.facts))
+
+
+class _Json(logging.Formatter):
+    def __init__(self, service: str) -> None:
+        super().__init__()
+        self._service = service
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "service": self._service,
+            "logger": record.name,
+            "msg": _encodable(record.getMessage()),
+        }
+        fields = {name: value for name, value in getattr(record, "fields", {}).items() if value != ""}
+        if record.exc_info:
+            fields["exception"] = _encodable(self.formatException(record.exc_info))
+        return msgspec.json.encode(line | fields).decode()
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        fields = getattr(record, "fields", {}).items()
+        return super().formatMessage(record) + "".join(f" {k}={v!r}" for k, v in fields if v != "")
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def set_up_logs(service: str, level: str, form: str) -> None:
+    handler = logging.StreamHandler()
+    is_text = form == "text" or (form == "auto" and sys.stderr.isatty())
+    handler.setFormatter(
+        _Text("%(asctime)s %(levelname)s %(name)s: %(message)s") if is_text else _Json(service)
+    )
+    logging.basicConfig(level=level.upper(), handlers=[handler])

@@ -1,0 +1,49 @@
+"""What the services' metrics share, and those that every service has."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from prometheus_client import REGISTRY, Counter, Gauge, Metric, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+# Kueue's, after some for the waits that are shorter than its first.
+WAIT_BUCKETS = (0.01, 0.05, 0.25, 1.0, *(2.5 * 2**power for power in range(13)))
+
+BUILD = Gauge("roadstead_build_info", "Always 1.", ["service", "version"])
+LEADING = Gauge("roadstead_leading", "1 while this process holds the post's lease.", ["post"])
+FRESH_STARTS = Counter(
+    "roadstead_fresh_starts", "Times that the service has rebuilt itself from the streams."
+)
+
+
+def gauge(
+    name: str, summary: str, labels: tuple[str, ...], values: Iterable[tuple[tuple[str, ...], float]]
+) -> Metric:
+    family = GaugeMetricFamily(name, summary, labels=labels)
+    for label_values, value in values:
+        family.add_metric(label_values, value)
+    return family
+
+
+class _Reading(Collector):
+    def __init__(self, read: Callable[[], Iterable[Metric]]) -> None:
+        self._read = read
+
+    def describe(self) -> Iterable[Metric]:
+        return ()
+
+    def collect(self) -> Iterable[Metric]:
+        return self._read()
+
+
+@contextmanager
+def showing(read: Callable[[], Iterable[Metric]]) -> Iterator[None]:
+    """Gauges that are read at each scrape. They go when a leader does, so a standby shows nothing stale."""
+    REGISTRY.register(reading := _Reading(read))
+    try:
+        yield
+    finally:
+        REGISTRY.unregister(reading)

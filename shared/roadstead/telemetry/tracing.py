@@ -1,0 +1,72 @@
+"""Exports moments as spans, under the standard OTEL_* variables.
+
+A job's spans all have its submission for their parent, and are sent whole once they have ended. So no span is
+held open, and a service that starts again goes on in the same trace.
+"""
+
+import os
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from roadstead.protocol.machine import Moment
+from roadstead.telemetry.context import Context, read_context
+
+if TYPE_CHECKING:
+    from roadstead.telemetry.exporting import Exporter
+
+_FLUSH_SECONDS = 2.0
+_ASKING_FOR_TRACES = (
+    "OTEL_TRACES_EXPORTER",
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+)
+
+_exporter: "Exporter | None" = None
+
+
+def _is_wanted() -> bool:
+    is_off = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+    is_off |= os.environ.get("OTEL_TRACES_EXPORTER", "").strip() == "none"
+    return not is_off and any(map(os.environ.get, _ASKING_FOR_TRACES))
+
+
+@contextmanager
+def exporting_spans(service: str, instance: str = "") -> Iterator[None]:
+    global _exporter
+    if not _is_wanted():
+        yield
+        return
+    from roadstead.telemetry.exporting import Exporter  # It takes a while to import.
+
+    _exporter = Exporter(service, instance)
+    try:
+        yield
+    finally:
+        flushing = threading.Thread(
+            target=_exporter.close, daemon=True
+        )  # A dead collector is not waited for.
+        flushing.start()
+        flushing.join(_FLUSH_SECONDS)
+
+
+def begin_trace(traceparent: str = "") -> str:
+    """The `traceparent` of a new span, in the given trace if that is well formed. It decides sampling."""
+    parent, ids = read_context(traceparent), secrets.token_hex(24)
+    trace = parent.trace if parent else ids[:32]
+    sampled = _exporter.samples(trace, parent) if _exporter else bool(parent and parent.sampled)
+    return str(Context(trace, ids[32:], sampled))
+
+
+def export(moment: Moment, now: float) -> None:
+    """As a child of the job's submission."""
+    if _exporter and (parent := read_context(moment.traceparent)) and parent.sampled:
+        _exporter.send(moment, now, parent._replace(span=secrets.token_hex(8)), parent)
+
+
+def export_beginning(moment: Moment, now: float, traceparent: str) -> None:
+    """As the span that `begin_trace(traceparent)` named."""
+    if _exporter and (own := read_context(moment.traceparent)) and own.sampled:
+        _exporter.send(moment, now, own, read_context(traceparent))

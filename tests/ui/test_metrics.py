@@ -1,0 +1,149 @@
+import json
+import re
+
+import aiohttp
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from roadstead_cli.local_fleet import free_port
+from tests.support.fleet import Fleet
+from tests.support.manifests import ROOT, as_yaml, cluster_queue, job, local_queue, priority_class
+from tests.support.processes import run, until
+from tests.support.tools import promtool_program
+
+pytestmark = pytest.mark.ui
+
+ALERTS = ROOT / "deploy/monitoring/alerts.yaml"
+RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+PANELS = json.loads((ROOT / "deploy/monitoring/grafana.json").read_text())["panels"]
+QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+
+
+class Watched(Fleet):
+    def spawn(self, name, *words, **env):
+        return super().spawn(name, *words, ROADSTEAD_STATUS_PORT=free_port(), **env)
+
+    async def scrape(self, name):
+        url = f"http://127.0.0.1:{self.processes[name].env['ROADSTEAD_STATUS_PORT']}/metrics"
+        async with aiohttp.request("GET", url, raise_for_status=True) as response:
+            return await response.text()
+
+    async def samples(self):
+        pages = [await self.scrape(name) for name in self.processes]
+        return [
+            s for page in pages for family in text_string_to_metric_families(page) for s in family.samples
+        ]
+
+
+@pytest.fixture
+def watched(tmp_path, nats):
+    yield (fleet := Watched(tmp_path, nats))
+    fleet.close()
+
+
+async def test_every_service_tells_what_happened_in_metrics_that_promtool_accepts(watched):
+    watched.add_agent("east", executor="simulated")
+    quota = {"cpu": {"nominalQuota": "1500m", "borrowingLimit": 0}}
+    preemption = {"withinClusterQueue": "LowerPriority"}
+    main = cluster_queue(groups=[{"default-flavor": quota}], preemption=preemption, cohortName="all")
+    await watched.ready(main, local_queue(), priority_class("high", 10))
+    standby = watched.spawn("standby", "quota")
+    await watched.apply(job("low", seconds=600))
+    await watched.wait("low", "PodsReady")
+    await watched.apply(job("high", priority="high"), job("next"), job("stray", queue="missing"))
+    await watched.wait("high")
+    await watched.wait("low", "PodsReady")
+    await watched.request("GET", "/v1/workloads/nothing")
+    await until(lambda: "standing by" in standby.output)
+
+    samples = await watched.samples()
+
+    def total(name, **labels):
+        found = [
+            each.value for each in samples if each.name == name and labels.items() <= each.labels.items()
+        ]
+        assert found, name
+        return sum(found)
+
+    slot = {"cohort": "all", "cluster_queue": "main", "flavor": "default-flavor", "resource": "cpu"}
+    assert total("roadstead_submitted_workloads_total", kind="Job") == 4
+    assert total("roadstead_http_requests_total", route="/v1/{resource}/{name}", code="404") == 1
+    assert total("kueue_pending_workloads", cluster_queue="main", status="inadmissible") == 1
+    assert total("roadstead_held_workloads", reason="QueueNotFound") == 1
+    assert total("kueue_reserving_active_workloads") == total("kueue_admitted_active_workloads") == 1
+    assert total("kueue_cluster_queue_nominal_quota", **slot) == 1.5
+    assert total("kueue_cluster_queue_borrowing_limit", **slot) == 0
+    assert total("kueue_cluster_queue_resource_reservation", **slot) == 1
+    assert total("kueue_cluster_queue_resource_usage", **slot) == 1
+    assert total("kueue_cluster_queue_status", status="active") == 1
+    assert total("kueue_quota_reserved_workloads_total") == total("kueue_admitted_workloads_total") == 3
+    assert total("kueue_admission_wait_time_seconds_count", priority_class="high") == 1
+    assert (
+        total("kueue_preempted_workloads_total", preempting_cluster_queue="main", reason="InClusterQueue")
+        == 1
+    )
+    assert total("kueue_evicted_workloads_total", cluster_queue="main", reason="Preempted") == 1
+    assert total("kueue_finished_workloads_total") == 1
+    assert (
+        total("roadstead_leading", post="quota") == total("roadstead_cluster_connected", cluster="east") == 1
+    )
+    assert total("roadstead_agent_claims_total", cluster="east", result="won") == 3
+    assert total("roadstead_agent_runs_total", outcome="stopped") == 1
+    for name in watched.processes:
+        await run(promtool_program(), "check", "metrics", stdin=await watched.scrape(name))
+    used = set(
+        re.findall(r"\b(?:kueue|roadstead|process)_\w+", " ".join(QUERIES + [r["expr"] for r in RULES]))
+    )
+    assert used <= {each.name for each in samples}
+
+
+async def test_promtool_accepts_the_alerts_and_the_dashboards_queries(tmp_path):
+    queries = [each.replace("$__rate_interval", "5m").replace("$queue", ".*") for each in QUERIES]
+    rules = [{"record": f"panel:{index}", "expr": each} for index, each in enumerate(queries)]
+    (tmp_path / "panels.yaml").write_text(as_yaml({"groups": [{"name": "panels", "rules": rules}]}))
+    await run(promtool_program(), "check", "rules", ALERTS, tmp_path / "panels.yaml")
+
+
+HEALTHY = {
+    'roadstead_leading{post="quota"}': "1+0x30",
+    'roadstead_leading{post="dispatch"}': "1+0x30",
+    'roadstead_http_requests_total{route="/v1/submit", code="200"}': "0+100x30",
+    'roadstead_http_requests_total{route="/v1/submit", code="503"}': "0+1x30",
+    "roadstead_storage_free_ratio": "0.9+0x30",
+    'roadstead_cluster_connected{cluster="east"}': "1+0x30",
+    'roadstead_agent_troubled_runs{cluster="east"}': "0+0x30",
+    'kueue_cluster_queue_status{cluster_queue="main", status="pending"}': "0+0x30",
+    'kueue_pending_workloads{cluster_queue="main", status="active"}': "5+0x30",
+    'kueue_reserving_active_workloads{cluster_queue="main"}': "5+0x30",
+    'kueue_admitted_active_workloads{cluster_queue="main"}': "4+0x30",
+    "roadstead_fresh_starts_total": "1+0x30",
+}
+FAULTS = {
+    "RoadsteadNoLeader": (1, "0+0x30"),
+    "RoadsteadSubmissionsFail": (3, "0+20x30"),
+    "RoadsteadStorageFills": (4, "0.1+0x30"),
+    "RoadsteadClusterSilent": (5, "0+0x30"),
+    "RoadsteadClusterRefusesCalls": (6, "2+0x30"),
+    "RoadsteadQueueInactive": (7, "1+0x30"),
+    "RoadsteadQuotaHeldIdle": (10, "0+0x30"),
+    "RoadsteadStartsAgainAndAgain": (11, "0+1x30"),
+}
+
+
+async def test_each_alert_fires_for_its_fault_alone(tmp_path):
+    def case(series, firing):
+        samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
+        query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "25m"}
+        return {
+            "interval": "1m",
+            "input_series": [{"series": name, "values": values} for name, values in series.items()],
+            "promql_expr_test": [query | {"exp_samples": samples}],
+        }
+
+    cases = [case(HEALTHY, [])]
+    for rule in RULES:
+        index, values = FAULTS[rule["alert"]]
+        cases.append(case(HEALTHY | {list(HEALTHY)[index]: values}, [rule["alert"]]))
+    (tmp_path / "cases.yaml").write_text(as_yaml({"rule_files": [str(ALERTS)], "tests": cases}))
+    await run(promtool_program(), "test", "rules", tmp_path / "cases.yaml")
