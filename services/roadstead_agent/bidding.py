@@ -95,15 +95,15 @@ class Bidder:
 
     def on_claim(self, subject: str, won: bool) -> None:
         key = self._claims.pop(subject, "")
-        if (offer := self.offers.get(key)) is None or offer.claim != subject:
-            if (hold := self._holds.get(key)) is not None and hold.claimed == subject:
-                hold.claimed = ""  # The offer may be back before the hold is let go.
-            return
-        if not won:
-            self.withdraw(key)
-        elif (hold := self._holds.get(key)) is not None:
+        offer, hold = self.offers.get(key), self._holds.get(key)
+        is_current = offer is not None and offer.claim == subject
+        if hold is not None and is_current and won:
             hold.won = True
             self.agenda.add(key)
+        elif hold is not None and hold.claimed == subject:
+            hold.claimed = ""  # The offer may be back before the hold is let go.
+        if is_current and not won:
+            self.withdraw(key)
 
     def reconcile(self, key: str, site: Site, now: float) -> list[Effect]:
         offer, job = self.offers.get(key), self._engine.jobs.get(key)

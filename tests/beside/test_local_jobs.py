@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from roadstead_cli.local_fleet import free_port
 from tests.support.hubs import Tenant, findings, until_webhook
 from tests.support.manifests import condition, job, local_queue, priority_class, queues
+from tests.support.ports import free_port
 from tests.support.processes import until
 from tests.support.two_clusters import add_kubernetes_agent
 

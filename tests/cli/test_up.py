@@ -11,7 +11,6 @@ import psutil
 import pytest
 import yaml
 
-from roadstead_cli.local_fleet import free_port
 from roadstead_cli.nats_server import find_nats_server
 from tests.support.fleet import Api, kill_pods
 from tests.support.manifests import (
@@ -25,6 +24,7 @@ from tests.support.manifests import (
     job,
     queues,
 )
+from tests.support.ports import free_port
 from tests.support.processes import ROADSTEAD, Process, clean_env, is_running, run, until
 
 
@@ -81,7 +81,7 @@ async def test_the_readme_takes_a_newcomer_to_a_running_job(up):
     listeners = [
         each.laddr.ip for process in family for each in process.net_connections() if each.status == "LISTEN"
     ]
-    assert listeners == ["127.0.0.1"] * 2
+    assert listeners == ["127.0.0.1"] * 7  # NATS, intake, and five status ports.
     up.process.popen.send_signal(signal.SIGINT)
     assert up.process.popen.wait(60) == 0
     assert not any(is_running(process.pid) for process in family)

@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from roadstead_cli.local_fleet import free_port
 from roadstead_cli.nats_server import find_nats_server
 from tests.deploy.kubelet import loopback_addresses
 from tests.support.fleet import Api
 from tests.support.manifests import EXAMPLES, ROOT, as_yaml
 from tests.support.nats import IMAGE, docker_answers
+from tests.support.ports import free_port
 from tests.support.processes import ROADSTEAD, Process, clean_env, run
 from tests.support.tools import compose_program
 

@@ -14,11 +14,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from roadstead.bus.connection import BusSettings, connect
 from roadstead.protocol.streams import CREDENTIALS
-from roadstead_cli.local_fleet import free_port
 from roadstead_intake.routes import ROUTES
 from tests.support import kinds
 from tests.support.fleet import TOKEN, Api
 from tests.support.manifests import as_yaml, job, local_queue, namespace, priority_class, queues
+from tests.support.ports import free_port
 from tests.support.processes import until
 from tests.support.secured import make_certificate
 

@@ -6,8 +6,8 @@ import pytest
 
 from roadstead.bus.connection import connect
 from roadstead.protocol.streams import LEASES, PRESENCE
-from roadstead_cli.local_fleet import free_port
 from tests.support.manifests import cluster_queue, configuration, holds, job, local_queue, queues
+from tests.support.ports import free_port
 from tests.support.processes import until
 from tests.support.secured import pause, resume, secured_fleet
 

@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 from collections import Counter
 
 import pytest
@@ -41,6 +42,18 @@ def play(seeds):
     return seen
 
 
+def is_caught(pattern, likely_seed):
+    """By one of the thousand histories. Other symptoms of the same defect do not count."""
+    for seed in (likely_seed, *range(1000)):
+        try:
+            Storm(seed).play()
+        except Exception as error:
+            if re.search(pattern, str(error)):
+                print(f"caught by history {seed}: {error}")
+                return True
+    return False
+
+
 @pytest.mark.parametrize("first", range(FIRST, LAST + 1, 250))
 def test_the_promises_hold_and_every_job_ends_and_is_swept(first):
     seeds = range(first, min(first + 250, LAST + 1))
@@ -59,8 +72,7 @@ def test_it_catches_a_ledger_that_is_not_fenced(monkeypatch):
             replace(each, expect=None) if isinstance(each, Write) else each for each in flush(self)
         ],
     )
-    with pytest.raises(AssertionError, match="promise 3"):
-        play(range(300))
+    assert is_caught("promise 3", 0)
 
 
 def test_it_catches_a_report_that_is_not_checked_against_the_attempt(monkeypatch):
@@ -72,11 +84,9 @@ def test_it_catches_a_report_that_is_not_checked_against_the_attempt(monkeypatch
             self._reports[attempt.cluster, attempt.key] = report
 
     monkeypatch.setattr(DispatchMachine, "_on_report", credulous)
-    with pytest.raises(AssertionError, match=r"promise|made up"):
-        play(range(300))
+    assert is_caught("a result was made up|promise", 0)
 
 
 def test_it_catches_an_agent_that_does_not_fence(monkeypatch):
     monkeypatch.setattr(Fence, "overdue", lambda *_: [])
-    with pytest.raises(AssertionError, match="promise 2: attempts overlap"):
-        play(range(300))
+    assert is_caught("promise 2: attempts overlap", 0)

@@ -18,11 +18,11 @@ from roadstead.protocol.streams import (
     REPORTS,
     WORKLOADS,
 )
-from roadstead_cli.local_fleet import free_port
 from roadstead_intake.routes import ROUTES
 from tests.support.bad_input import ALIAS_BOMB, edited
 from tests.support.fleet import TOKEN, Api
 from tests.support.manifests import as_yaml, cluster_queue, job, local_queue, placement, queues
+from tests.support.ports import free_port
 from tests.support.processes import ROADSTEAD, run
 
 

@@ -12,8 +12,8 @@ import yaml
 
 from roadstead.api.resources import BY_KIND, PODS
 from roadstead.kube.api import path_of
-from roadstead_cli.local_fleet import free_port
 from tests.support.manifests import ROOT, as_yaml, holds
+from tests.support.ports import free_port
 from tests.support.processes import Process, run, until
 from tests.support.tools import kubernetes_bin
 

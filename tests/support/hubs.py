@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 import yaml
 
-from roadstead_cli.local_fleet import free_port
 from tests.support.fleet import Fleet
 from tests.support.manifests import ROOT, as_yaml, cluster_queue, flavor, local_queue, namespace
 from tests.support.nats import start_nats
+from tests.support.ports import free_port
 from tests.support.processes import until
 
 QUOTA = [{"default-flavor": {"cpu": 3, "memory": "4Gi"}}]

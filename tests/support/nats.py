@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import docker
 
-from roadstead_cli.local_fleet import free_port
 from roadstead_cli.nats_server import find_nats_server
+from tests.support.ports import free_port
 from tests.support.processes import Process
 
 IMAGE = "nats:2.10.27"

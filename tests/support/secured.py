@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager, suppress
 from roadstead.bus.accounts import SERVICES, Keys
 from roadstead.bus.connection import BusSettings
 from roadstead_cli.bus_setup import Server, server_config
-from roadstead_cli.local_fleet import free_port
 from roadstead_cli.nats_server import find_nats_server
 from tests.support.fleet import Fleet
+from tests.support.ports import free_port
 from tests.support.processes import Process, run
 
 

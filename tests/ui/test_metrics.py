@@ -6,9 +6,9 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from roadstead_cli.local_fleet import free_port
 from tests.support.fleet import Fleet
 from tests.support.manifests import ROOT, as_yaml, cluster_queue, job, local_queue, priority_class
+from tests.support.ports import free_port
 from tests.support.processes import run, until
 from tests.support.tools import promtool_program
 

@@ -9,9 +9,9 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from roadstead.telemetry.context import read_context
-from roadstead_cli.local_fleet import free_port
 from tests.support.fleet import Fleet
 from tests.support.manifests import job, priority_class, queues
+from tests.support.ports import free_port
 from tests.support.processes import ROADSTEAD, Process, clean_env, run, until
 from tests.support.tools import jaeger_program
 
