@@ -1,10 +1,41 @@
 """An address to which an administrator allows jobs' events to be posted."""
 
+import re
+import ssl
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta
+
 from roadstead.api.decode import Strict
+from roadstead.api.meta import check_dns_label, check_name
+from roadstead.errors import InvalidError
+
+TARGET_KIND = "NotificationTarget"
+EventKind = Literal["started", "evicted", "finished"]
+
+_MOST_TARGETS = 8
+_HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f.]*:[0-9a-f:.]+")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class NotificationTargetSpec(Strict, frozen=True):
-    url: str
+    url: Annotated[str, Meta(max_length=2048)]
+    namespaces: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
+    """Empty for all."""
+    events: Annotated[tuple[EventKind, ...], Meta(min_length=1)] = ("started", "evicted", "finished")
+    certificate_authority: Annotated[str, Meta(max_length=65536)] = ""
+    secret_versions: Annotated[
+        tuple[Annotated[int, Meta(ge=1, le=10**9)], ...], Meta(min_length=1, max_length=3)
+    ] = (1,)
+    """Each post is signed with all of them, so that a receiver can change over at leisure."""
+    give_up_after_seconds: Annotated[int, Meta(ge=1, le=7 * 86400)] = 86400
+
+    def allows(self, namespace: str) -> bool:
+        return not self.namespaces or namespace in self.namespaces
+
+    def takes(self, namespace: str, kind: str) -> bool:
+        return kind in self.events and self.allows(namespace)
 
 
 class NotificationTarget(Strict, frozen=True):
@@ -12,8 +43,52 @@ class NotificationTarget(Strict, frozen=True):
 
 
 def check_target(target: NotificationTarget) -> list[str]:
-    return []
+    spec = target.spec
+    scheme, host = _read_url(spec.url, "spec.url")
+    for namespace in spec.namespaces:
+        check_dns_label(namespace, "spec.namespaces")
+    if spec.certificate_authority:
+        if scheme != "https":
+            raise InvalidError("spec.certificateAuthority", "needs a url of https://")
+        trusting(spec.certificate_authority)
+    is_exposed = scheme == "http" and host not in _LOOPBACK
+    return ["its events are signed but not encrypted, since its url is http://"] if is_exposed else []
+
+
+def _read_url(url: str, field: str) -> tuple[str, str]:
+    """The scheme and the host. No message repeats the URL, whose path may be a secret."""
+    if not re.fullmatch(r"[!-\[\]-~]*", url):
+        raise InvalidError(field, "may have no spaces, backslashes or characters outside ASCII; encode them")
+    try:
+        parts = urlsplit(url)
+        is_whole = parts.scheme in ("http", "https") and parts.port != 0
+    except ValueError:
+        is_whole = False
+    if not is_whole or not _HOST.fullmatch(host := parts.hostname or ""):
+        raise InvalidError(field, "must look like https://HOST[:PORT]/PATH, or http://")
+    if "@" in parts.netloc:
+        raise InvalidError(field, "may have no user or password; a receiver knows a post by its signature")
+    return parts.scheme, host
+
+
+def trusting(authority: str) -> ssl.SSLContext:
+    """A client's context that trusts these certificates, and no others."""
+    if "PRIVATE KEY" in authority:
+        raise InvalidError("spec.certificateAuthority", "has a private key; give only certificates")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        context.load_verify_locations(cadata=authority)
+    except (ssl.SSLError, ValueError, TypeError):
+        raise InvalidError("spec.certificateAuthority", "is not a certificate in PEM") from None
+    return context
 
 
 def read_targets(text: str, field: str = "") -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name.strip() for name in text.split(",")))
+    names = tuple(dict.fromkeys(name.strip() for name in text.split(",")))
+    if len(names) > _MOST_TARGETS:
+        raise InvalidError(field, f"names more than {_MOST_TARGETS} NotificationTargets")
+    for name in names:
+        if "://" in name:
+            raise InvalidError(field, "takes names of NotificationTargets, which an admin makes, not URLs")
+        check_name(name, field)
+    return names

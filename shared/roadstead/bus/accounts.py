@@ -44,7 +44,8 @@ def _leading(*posts: str) -> list[str]:
 SERVICES: dict[str, list[str]] = {
     "intake": [
         *_writing(streams.OBJECTS, streams.WORKLOADS, streams.CREDENTIALS, streams.AUDIT, streams.NONCES),
-        *_leading("hub", "retention"),
+        *_writing(streams.DELIVERIES),
+        *_leading("hub", "retention", "notifications"),
         "roadstead.ask.>",
         *_COMMON,
     ],

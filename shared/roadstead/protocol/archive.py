@@ -12,6 +12,8 @@ from roadstead.protocol.machine import Write, in_batches
 from roadstead.protocol.records import (
     FORMAT,
     Attempt,
+    Bookmark,
+    Deliveries,
     LedgerEntry,
     Record,
     Reservation,
@@ -82,9 +84,10 @@ def _stream_of(subject: str) -> streams.Stream:
 
 
 def reconciled(writes: list[Write]) -> list[Write]:
-    """The streams were read one after another, attempts first. This makes them agree with the attempts.
+    """The streams were read one after another, attempts before the rest of a job.
 
-    What happened later is left out, and agents remove what no record speaks of.
+    This makes them agree with the attempts. What happened later is left out, and agents remove what no
+    record speaks of.
     """
     latest = {each.subject: each for each in writes if each.stream not in (LEDGER, AUDIT)}
     known = {each.record.uid for each in latest.values() if isinstance(each.record, Workload)}
@@ -98,6 +101,8 @@ def reconciled(writes: list[Write]) -> list[Write]:
         record = write.record
         if isinstance(record, Workload):  # Sequences start afresh.
             kept.append(replace(write, record=replace(record, config_seq=0)))
+        elif isinstance(record, Deliveries):
+            kept.append(replace(write, record=replace(record, bookmark=Bookmark(at=record.bookmark.at))))
         elif write.stream in (GRANTS, REPORTS):
             kept += [write] * _had_begun(write.subject, attempts)
         elif not isinstance(record, Attempt) or record.uid in attempts:

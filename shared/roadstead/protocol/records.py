@@ -130,9 +130,17 @@ class Workload(Record, frozen=True):
 
 
 def deletion_of(workload: Workload) -> Workload:
-    """As small as can be, so that a stream which is full has room for it."""
-    named = (workload.uid, workload.kind, workload.namespace, workload.name)
-    return Workload(*named, "", workload.created, (), "", deleted=True, traceparent=workload.traceparent)
+    """As small as can be, so that a stream which is full has room for it. It still says whom to notify."""
+    named = (workload.uid, workload.kind, workload.namespace, workload.name, workload.queue)
+    return Workload(
+        *named,
+        workload.created,
+        (),
+        "",
+        notify=workload.notify,
+        deleted=True,
+        traceparent=workload.traceparent,
+    )
 
 
 def workload_key(namespace: str, kind: str, name: str) -> str:
@@ -432,6 +440,41 @@ class AuditEntry(Record, frozen=True):
     at: float
     by: str
     changes: tuple[str, ...]
+
+
+class Bookmark(Part, frozen=True):
+    """How far the streams of attempts and of workloads have been gone through."""
+
+    attempts: int = 0
+    workloads: int = 0
+    at: float = 0.0
+    """The latest time in those attempts, by dispatch's clock."""
+
+
+class Notice(Part, frozen=True):
+    """One event of a job, ready to be posted."""
+
+    id: str
+    uid: str
+    namespace: str
+    kind: str
+    step: int
+    """Orders the events of one job."""
+    queued_at: float
+    body: msgspec.Raw
+    traceparent: str = ""
+
+
+class Deliveries(Record, frozen=True):
+    """What one NotificationTarget is owed: `held`, and what happened after `bookmark`. Intake writes it."""
+
+    target_uid: str
+    """Empty once the target is deleted."""
+    bookmark: Bookmark = Bookmark()
+    held: tuple[Notice, ...] = ()
+    waiting: int = 0
+    trouble: str = ""
+    """Why a post failed, until all that failed has been delivered."""
 
 
 class Nonce(Record, frozen=True):

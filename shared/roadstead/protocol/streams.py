@@ -31,9 +31,23 @@ PRESENCE = Stream("ROADSTEAD_PRESENCE", "roadstead.presence", records.Presence)
 LEASES = Stream("ROADSTEAD_LEASES", "roadstead.lease", records.Lease)
 CREDENTIALS = Stream("ROADSTEAD_CREDENTIALS", "roadstead.credential", records.Credential)
 AUDIT = Stream("ROADSTEAD_AUDIT", "roadstead.audit", records.AuditEntry)
+DELIVERIES = Stream("ROADSTEAD_DELIVERIES", "roadstead.deliveries", records.Deliveries)
 NONCES = Stream("ROADSTEAD_NONCES", "roadstead.nonce", records.Nonce)
-# The rest is rebuilt, or is of use for only a few minutes.
-LASTING = (ATTEMPTS, GRANTS, REPORTS, WORKLOADS, OBJECTS, LEDGER, CLUSTERS, DECISIONS, CREDENTIALS, AUDIT)
+# The rest is rebuilt, or is of use for only a few minutes. A backup reads these in order, and
+# deliveries come first so that their bookmarks are not ahead of the attempts.
+LASTING = (
+    DELIVERIES,
+    ATTEMPTS,
+    GRANTS,
+    REPORTS,
+    WORKLOADS,
+    OBJECTS,
+    LEDGER,
+    CLUSTERS,
+    DECISIONS,
+    CREDENTIALS,
+    AUDIT,
+)
 STREAMS = (*LASTING, CLAIMS, PRESENCE, LEASES, NONCES)
 
 LEDGER_SUBJECT = LEDGER.subject("entry")
@@ -62,6 +76,10 @@ def object_subject(kind: str, key: str) -> str:
 
 def workload_subject(key: str) -> str:
     return WORKLOADS.subject(name_token(key))
+
+
+def deliveries_subject(target: str) -> str:
+    return DELIVERIES.subject(name_token(target))
 
 
 def run_subject(stream: Stream, cluster: str, key: str) -> str:

@@ -1,0 +1,108 @@
+"""A job's events, as its records imply them, and each as a CloudEvent."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+
+from roadstead.api.notifications import EventKind
+from roadstead.protocol.records import RESULTS, Attempt, Ending, Notice
+from roadstead_intake.access import redacted
+
+LAST_STEP = 2**53 - 1
+_DELETED = "Deleted"
+_LONGEST_MESSAGE = 500
+
+
+@dataclass(slots=True)
+class Job:
+    uid: str
+    key: str
+    local_queue: str = ""
+    notify: tuple[str, ...] = ()
+    created: float = 0.0
+    traceparent: str = ""
+    deleted_seq: int | None = None
+    told: int = 0
+    """The step of its latest event that has been taken."""
+
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+
+class Event(NamedTuple):
+    kind: EventKind
+    step: int
+    at: float
+    attempt: int = 0
+    cluster: str = ""
+    outcome: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+def events_of(job: Job, attempt: Attempt | None, now: float) -> Iterator[Event]:
+    """Oldest first. An attempt that no cluster was given has none."""
+    for past in attempt.history if attempt else ():
+        if past.cluster:
+            yield Event("started", 2 * past.number, past.granted_at, past.number, past.cluster)
+            yield _end(past.number, past.cluster, past.ending)
+    if attempt is not None and attempt.ending is None:
+        # If it has been deleted, its end is still to come, and may yet be a result.
+        yield Event("started", 2 * attempt.number, attempt.granted_at, attempt.number, attempt.cluster)
+    elif job.deleted_seq is not None:
+        yield Event("finished", LAST_STEP, now, 0, "", "deleted", _DELETED, "The job was deleted.")
+
+
+def _end(number: int, cluster: str, ending: Ending) -> Event:
+    eviction, reason = ending.eviction, ending.reason
+    if ending.outcome in RESULTS or reason == _DELETED:
+        outcome = ending.outcome if ending.outcome in RESULTS else "deleted"
+        return Event("finished", LAST_STEP, ending.at, number, cluster, outcome, reason, ending.message)
+    if eviction is not None and eviction.deactivates:
+        reason = eviction.reason
+    return Event(
+        "evicted", 2 * number + 1, ending.at, number, cluster, ending.outcome, reason, ending.message
+    )
+
+
+def notice_of(job: Job, cluster_queue: str, event: Event, now: float) -> Notice:
+    namespace, kind, name = job.key.split("/")
+    # A signature covers `ID.TIMESTAMP.BODY`, so an id has no dots.
+    event_id = (
+        f"{job.uid}-finished" if event.kind == "finished" else f"{job.uid}-{event.kind}-{event.attempt}"
+    )
+    visible = frozenset((namespace,)) if event.kind == "evicted" else None
+    data = {
+        "namespace": namespace,
+        "kind": kind,
+        "name": name,
+        "uid": job.uid,
+        "localQueue": job.local_queue,
+        "clusterQueue": cluster_queue,
+        "attempt": event.attempt,
+        "cluster": event.cluster,
+        "outcome": event.outcome,
+        "reason": event.reason,
+        "message": redacted(event.message, visible)[:_LONGEST_MESSAGE],
+    }
+    envelope = {
+        "specversion": "1.0",
+        "id": event_id,
+        "source": f"/roadstead/namespaces/{namespace}",
+        "type": f"dev.roadstead.job.{event.kind}",
+        "subject": f"{kind.lower()}/{name}",
+        "time": datetime.fromtimestamp(event.at, UTC),
+        "traceparent": job.traceparent,
+        "datacontenttype": "application/json",
+        "data": _given(data),
+    }
+    body = msgspec.Raw(msgspec.json.encode(_given(envelope)))
+    return Notice(event_id, job.uid, namespace, event.kind, event.step, now, body, job.traceparent)
+
+
+def _given(fields: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value}

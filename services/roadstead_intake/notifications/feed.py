@@ -1,0 +1,144 @@
+"""Follows the records of jobs, and puts each new event in the outboxes of the targets that are to have it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from roadstead.api.annotations import NOTIFY
+from roadstead.api.catalog import Catalog
+from roadstead.api.notifications import read_targets
+from roadstead.protocol.records import Attempt, Bookmark, Record, Workload
+from roadstead_intake.notifications.events import LAST_STEP, Event, Job, events_of, notice_of
+from roadstead_intake.notifications.outbox import Outbox
+
+# How far one dispatch leader's clock may be behind that of the one before.
+_SKEW_SECONDS = 60.0
+
+
+@dataclass(slots=True)
+class Batch:
+    """The jobs that have changed, by UID, in the order of their records' sequences."""
+
+    is_replay: bool = False
+    attempts: dict[str, int] = field(default_factory=dict)
+    deletions: dict[str, int] = field(default_factory=dict)
+    end: Bookmark = field(default_factory=Bookmark)
+
+
+class Feed:
+    """Streams have no common order, so between `take` and `deal` the caller catches up with them all."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, Job] = {}
+        self._holders: dict[str, str] = {}
+        self._attempts: dict[str, tuple[Attempt, int]] = {}
+        self._batch = Batch(is_replay=True)
+        self._read = (0, 0)
+        self._latest_time = 0.0
+
+    def on_record(self, subject: str, seq: int, record: Record) -> None:
+        if isinstance(record, Attempt):
+            self._read = (seq, self._read[1])
+            self._attempts[record.uid] = (record, seq)
+            self._batch.attempts.setdefault(record.uid, seq)
+            self._latest_time = max(
+                self._latest_time, record.ending.at if record.ending else record.granted_at
+            )
+        elif isinstance(record, Workload):
+            self._read = (self._read[0], seq)
+            self._on_workload(seq, record)
+
+    def _on_workload(self, seq: int, workload: Workload) -> None:
+        uid, key = workload.uid, workload.key
+        if (earlier := self._holders.pop(key, uid)) != uid:  # Its deletion was overwritten unread.
+            self._batch.deletions[earlier] = seq
+        if uid not in self._jobs:
+            self._jobs[uid] = Job(
+                uid, key, workload.queue, workload.notify, workload.created, workload.traceparent
+            )
+        if workload.deleted:
+            self._batch.deletions[uid] = seq
+        else:
+            self._holders[key] = uid
+
+    def take(self) -> Batch:
+        batch, self._batch = self._batch, Batch()
+        batch.end = Bookmark(*self._read, self._latest_time)
+        return batch
+
+    def deal(
+        self, batch: Batch, catalog: Catalog, outboxes: Mapping[str, Outbox], now: float
+    ) -> Iterator[None]:
+        """It yields after each job, so that a long batch need not hold up all else."""
+        for uid, seq in batch.attempts.items():
+            if batch.is_replay and uid not in self._jobs:  # A later job has its name.
+                attempt = self._attempts[uid][0]
+                self._jobs[uid] = Job(uid, attempt.workload, traceparent=attempt.traceparent, deleted_seq=0)
+            self._deal_job(uid, Bookmark(seq - 1), batch.is_replay, catalog, outboxes, now)
+            yield
+        for uid, seq in batch.deletions.items():
+            if job := self._jobs.get(uid):
+                job.deleted_seq = seq
+                self._deal_job(
+                    uid, Bookmark(batch.end.attempts, seq - 1), batch.is_replay, catalog, outboxes, now
+                )
+            yield
+        for outbox in outboxes.values():
+            outbox.bookmark = batch.end
+
+    def _deal_job(
+        self,
+        uid: str,
+        before: Bookmark,
+        is_replay: bool,
+        catalog: Catalog,
+        outboxes: Mapping[str, Outbox],
+        now: float,
+    ) -> None:
+        job, (attempt, seq) = self._jobs.get(uid), self._attempts.get(uid, (None, 0))
+        if job is not None:
+            queue = _cluster_queue(job, attempt, catalog)
+            named = [outboxes[name] for name in _named_for(job, queue, catalog) if name in outboxes]
+            for event in events_of(job, attempt, now):
+                if event.step <= job.told:
+                    continue
+                job.told, notice = event.step, None
+                for outbox in named:
+                    if outbox.spec.takes(job.namespace, event.kind) and (
+                        not is_replay or _is_owed(outbox, job, event, seq)
+                    ):
+                        notice = notice or notice_of(job, queue, event, now)
+                        outbox.add(notice, before)
+        if job is None or job.told == LAST_STEP:
+            self._attempts.pop(uid, None)
+        if job is not None and job.told == LAST_STEP and job.deleted_seq is not None:
+            del self._jobs[uid]
+
+
+def _is_owed(outbox: Outbox, job: Job, event: Event, attempt_seq: int) -> bool:
+    """Of an event found at the start. A record has a job's older events too, which only time tells apart."""
+    mark = outbox.bookmark
+    if not event.attempt:
+        return attempt_seq > mark.attempts or (job.deleted_seq or 0) > mark.workloads
+    return (
+        attempt_seq > mark.attempts
+        and event.at >= mark.at - _SKEW_SECONDS
+        and max(event.at, job.created) >= outbox.created
+    )
+
+
+def _cluster_queue(job: Job, attempt: Attempt | None, catalog: Catalog) -> str:
+    if attempt is not None:
+        return attempt.admission.queue
+    local = catalog.local_queue(job.namespace, job.local_queue)
+    return local.cluster_queue if local else ""
+
+
+def _named_for(job: Job, cluster_queue: str, catalog: Catalog) -> set[str]:
+    names = set(job.notify)
+    for queue in (
+        catalog.get("LocalQueue", f"{job.namespace}/{job.local_queue}"),
+        catalog.get("ClusterQueue", cluster_queue) or catalog.retired_queues.get(cluster_queue),
+    ):
+        if queue is not None and (text := queue.metadata.annotations.get(NOTIFY)):
+            names.update(read_targets(text))
+    return names

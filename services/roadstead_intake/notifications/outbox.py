@@ -1,0 +1,162 @@
+"""What waits to be posted to one target: in which order, when to try again, and what to store of it."""
+
+import heapq
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from roadstead.api.notifications import NotificationTargetSpec
+from roadstead.protocol.records import Bookmark, Deliveries, Notice
+
+AT_ONCE = 8
+MOST_WAITING = 50_000
+MOST_HELD = 100
+_LONGEST_PAUSE_SECONDS = 300.0
+_PROBE_SECONDS = 10.0
+
+
+class Failure(NamedTuple):
+    why: str
+    retry_after: float = 0.0
+    is_final: bool = False
+
+
+@dataclass(slots=True)
+class _Line:
+    """One job's events. Only the first is ever in flight."""
+
+    notices: list[Notice] = field(default_factory=list)
+    failures: int = 0
+
+
+class Outbox:
+    def __init__(
+        self,
+        uid: str,
+        created: float,
+        spec: NotificationTargetSpec,
+        stored: Deliveries | None,
+        on_dropped: Callable[[Notice, str], None],
+    ) -> None:
+        self.uid, self.created, self.spec = uid, created, spec
+        self.bookmark = Bookmark()
+        """Every event up to it has been added."""
+        self.trouble = ""
+        self._on_dropped = on_dropped
+        self._waiting: OrderedDict[str, tuple[Notice, Bookmark]] = OrderedDict()
+        """Oldest first, each with a bookmark from which it would be found again."""
+        self._lines: dict[str, _Line] = {}
+        self._due: list[tuple[float, int, _Line]] = []
+        self._turns = itertools.count()
+        self._in_flight: set[str] = set()
+        self._retrying: set[str] = set()
+        self._failed_in_a_row = 0
+        self._paused_until = 0.0
+        if stored is not None and stored.target_uid == uid:
+            self.bookmark, self.trouble = stored.bookmark, stored.trouble
+            for notice in stored.held:
+                self.add(notice, stored.bookmark)
+            self.configure(spec)
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def configure(self, spec: NotificationTargetSpec) -> None:
+        """The change may be the repair, so everything is tried again at once."""
+        self.spec, self._failed_in_a_row, self._paused_until = spec, 0, 0.0
+        for notice, _ in list(self._waiting.values()):
+            if not spec.takes(notice.namespace, notice.kind):
+                self._remove(notice)
+        self._due = sorted((0.0, turn, line) for _, turn, line in self._due)
+
+    def add(self, notice: Notice, before: Bookmark) -> None:
+        if (line := self._lines.get(notice.uid)) is None:
+            self._lines[notice.uid] = line = _Line()
+            self._schedule(line, notice.queued_at)
+        elif line.notices and notice.step <= line.notices[-1].step:
+            return  # It was both held and found again.
+        line.notices.append(notice)
+        mark = self.bookmark
+        self._waiting[notice.id] = (
+            notice,
+            Bookmark(max(mark.attempts, before.attempts), max(mark.workloads, before.workloads), mark.at),
+        )
+        if len(self._waiting) > MOST_WAITING:
+            self._drop(self._oldest(), f"more than {MOST_WAITING} events wait")
+
+    def take(self, now: float) -> list[Notice]:
+        """Those to post now. Each must be given to `settle`."""
+        while self._waiting and now - self._oldest().queued_at > self.spec.give_up_after_seconds:
+            self._drop(self._oldest(), f"not delivered in {self.spec.give_up_after_seconds} s")
+        taken, most = [], 1 if self._seems_down else AT_ONCE
+        while self._due and max(self._due[0][0], self._paused_until) <= now and len(self._in_flight) < most:
+            if notices := heapq.heappop(self._due)[2].notices:
+                self._in_flight.add(notices[0].uid)
+                taken.append(notices[0])
+        return taken
+
+    def settle(self, notice: Notice, failure: Failure | None, now: float, luck: float) -> None:
+        """`luck` is random, from 0 to 1."""
+        line, delay = self._lines[notice.uid], 0.0
+        if failure is None:
+            line.failures, self._failed_in_a_row = 0, 0
+            self._retrying.discard(notice.uid)
+            self._remove(notice)
+            self.trouble = self.trouble if self._retrying else ""
+        elif failure.is_final:
+            self.trouble = failure.why
+            self._drop(notice, failure.why)
+        else:
+            self.trouble = failure.why
+            self._retrying.add(notice.uid)
+            # An event that the receiver always refuses says nothing of the others, so it counts once.
+            self._failed_in_a_row += not line.failures or self._seems_down
+            delay, line.failures = _backoff(line.failures, luck), line.failures + 1
+            rest = _backoff(self._failed_in_a_row - AT_ONCE, luck) if self._seems_down else 0.0
+            rest = max(min(rest, _PROBE_SECONDS), min(failure.retry_after, _LONGEST_PAUSE_SECONDS))
+            self._paused_until = max(self._paused_until, now + rest)
+        self._in_flight.remove(notice.uid)
+        if line.notices:
+            self._schedule(line, now + delay)
+        else:
+            self._close(notice.uid)
+
+    def progress(self) -> Deliveries:
+        """The oldest events are stored whole, so that a few which keep failing do not pin the bookmark."""
+        oldest = list(itertools.islice(self._waiting.values(), MOST_HELD + 1))
+        bookmark = oldest.pop()[1] if len(oldest) > MOST_HELD else self.bookmark
+        return Deliveries(self.uid, bookmark, tuple(notice for notice, _ in oldest), len(self), self.trouble)
+
+    @property
+    def _seems_down(self) -> bool:
+        """Then one post at a time finds out when it is back, however many wait."""
+        return self._failed_in_a_row >= AT_ONCE
+
+    def _oldest(self) -> Notice:
+        return next(iter(self._waiting.values()))[0]
+
+    def _schedule(self, line: _Line, at: float) -> None:
+        if len(self._due) > 2 * len(self._lines):  # Lines that were dropped.
+            self._due = sorted(each for each in self._due if each[2].notices)
+        heapq.heappush(self._due, (at, next(self._turns), line))
+
+    def _drop(self, notice: Notice, why: str) -> None:
+        if notice.id in self._waiting:
+            self._remove(notice)
+            self._on_dropped(notice, why)
+
+    def _remove(self, notice: Notice) -> None:
+        if self._waiting.pop(notice.id, None) is not None:
+            (notices := self._lines[notice.uid].notices).remove(notice)
+            if not notices and notice.uid not in self._in_flight:
+                self._close(notice.uid)
+
+    def _close(self, uid: str) -> None:
+        del self._lines[uid]
+        self._retrying.discard(uid)
+
+
+def _backoff(failures: int, luck: float) -> float:
+    return min(2.0 ** min(failures, 16), _LONGEST_PAUSE_SECONDS) * (1 - luck / 4)

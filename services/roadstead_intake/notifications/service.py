@@ -1,0 +1,116 @@
+"""One intake leads, and posts. Until there is a target, nothing is elected, read or stored."""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+
+from roadstead.api.notifications import TARGET_KIND
+from roadstead.bus.connection import UnavailableError, persist
+from roadstead.bus.lease import Election
+from roadstead.bus.reader import Reader
+from roadstead.protocol.records import Deliveries
+from roadstead.protocol.streams import (
+    ATTEMPTS,
+    DELIVERIES,
+    OBJECTS,
+    WORKLOADS,
+    deliveries_subject,
+    object_subject,
+)
+from roadstead_intake.notifications.courier import Courier
+from roadstead_intake.notifications.feed import Feed
+from roadstead_intake.notifications.signing import Secrets
+from roadstead_intake.store import Store
+
+_IDLE_SECONDS = 0.5
+_GATHER_SECONDS = 0.1
+_JOBS_AT_ONCE = 200
+
+
+async def notify(store: Store, secrets: Secrets) -> None:
+    election = Election(store.bus, "notifications")
+
+    async def lead() -> None:
+        while True:
+            await _until_a_target(store)
+            await _Notifier(store, secrets, election).run()
+
+    while True:
+        await _until_a_target(store)
+        await election.lead(lead)
+
+
+async def _until_a_target(store: Store) -> None:
+    while True:
+        if store.view.catalog.every(TARGET_KIND):
+            return
+        await asyncio.sleep(_IDLE_SECONDS)
+
+
+class _Notifier:
+    """It has readers of its own, since intake's view keeps neither sequences nor deleted jobs."""
+
+    def __init__(self, store: Store, secrets: Secrets, election: Election) -> None:
+        self._store = store
+        self._secrets = secrets
+        self._election = election
+        self._feed = Feed()
+        self._readers = [Reader(store.bus, stream, self._feed.on_record) for stream in (WORKLOADS, ATTEMPTS)]
+        self._couriers: dict[str, tuple[Courier, asyncio.Task[None]]] = {}
+
+    async def run(self) -> None:
+        """Until no target is left."""
+        async with asyncio.TaskGroup() as tasks:
+            reading = [tasks.create_task(reader.run()) for reader in self._readers]
+            for reader in self._readers:
+                await persist(f"catch up on {reader.stream.name}", reader.drain)
+            await self._step(tasks)
+            while self._couriers:
+                await asyncio.sleep(_GATHER_SECONDS)
+                await self._step(tasks)
+            for task in reading:
+                task.cancel()
+
+    async def _step(self, tasks: asyncio.TaskGroup) -> None:
+        batch = self._feed.take()
+        if batch.is_replay or batch.attempts or batch.deletions:
+            await persist("catch up for notifications", self._catch_up)
+        await self._mind_targets(tasks)
+        outboxes = {name: courier.outbox for name, (courier, _) in self._couriers.items()}
+        for count, _ in enumerate(self._feed.deal(batch, self._store.view.catalog, outboxes, time.time()), 1):
+            if count % _JOBS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        for courier, _ in self._couriers.values():
+            if len(courier.outbox):
+                courier.wake.set()
+
+    async def _catch_up(self) -> None:
+        await self._store.sync(OBJECTS)
+        for reader in self._readers:
+            await reader.catch_up()
+
+    async def _mind_targets(self, tasks: asyncio.TaskGroup) -> None:
+        view = self._store.view
+        targets = {
+            item.key: (view.stored_objects[object_subject(TARGET_KIND, item.key)][0], item.body.spec)
+            for item in view.catalog.every(TARGET_KIND)
+        }
+        for name, (courier, task) in list(self._couriers.items()):
+            if name in targets and targets[name][0].uid == courier.outbox.uid:
+                courier.configure(targets[name][1])
+            else:
+                del self._couriers[name]
+                task.cancel()
+                await asyncio.wait([task])
+                with suppress(UnavailableError):
+                    await courier.retire()
+        for name in targets.keys() - self._couriers.keys():
+            stored = await persist(f"read {DELIVERIES.name}", partial(read_deliveries, self._store, name))
+            courier = Courier(name, *targets[name], stored, self._secrets, self._store.writer)
+            self._couriers[name] = (courier, tasks.create_task(courier.run(self._election.is_held)))
+
+
+async def read_deliveries(store: Store, target: str) -> Deliveries | None:
+    _, record = await store.bus.fetch(DELIVERIES, deliveries_subject(target))
+    return record if isinstance(record, Deliveries) else None
