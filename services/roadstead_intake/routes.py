@@ -12,6 +12,7 @@ from roadstead_intake import admin_handlers as admin
 from roadstead_intake import edits, handlers, tenant_routes
 from roadstead_intake.credentials import CredentialRequest, Rotation
 from roadstead_intake.dashboard import routes as dashboard
+from roadstead_intake.notifications import routes as notifications
 from roadstead_intake.requests import STORE, json_response
 from roadstead_intake.route import Route
 
@@ -80,6 +81,7 @@ ROUTES = (
     ),
     *tenant_routes.ROUTES,
     *dashboard.ROUTES,
+    *notifications.ROUTES,
     Route("GET", "/v1/services", handlers.services, "read"),
     Route("GET", "/v1/checkup", admin.checkup, "administer"),
     Route("GET", "/v1/audit", admin.audit, "administer", ("after", "limit")),

@@ -29,6 +29,9 @@ from roadstead_intake.identity import Identities
 from roadstead_intake.issuer import Issuer
 from roadstead_intake.limits import Limits
 from roadstead_intake.metrics import count_requests
+from roadstead_intake.notifications.routes import SECRETS
+from roadstead_intake.notifications.service import notify
+from roadstead_intake.notifications.signing import Secrets
 from roadstead_intake.oidc import Oidc, OidcSettings
 from roadstead_intake.plan import object_write
 from roadstead_intake.requests import STORE, TRACE_URL
@@ -90,6 +93,8 @@ async def _term(settings: Settings, oidc: Oidc | None, keys: Keys | None, bus: B
             app[HUB_CHECK] = (hub := settings.make_hub(store)).check
             tasks.create_task(hub.run())
         tasks.create_task(_retain(store, settings.keep_seconds))
+        app[SECRETS] = Secrets(settings.token)
+        tasks.create_task(notify(store, app[SECRETS]))
         door = Door(identities, Limits(settings.rate))
         for route in ROUTES:
             app.router.add_route(route.method, route.path, partial(door.admit, route))
