@@ -11,6 +11,7 @@ from roadstead.protocol.messages import (
     Finding,
     Question,
 )
+from roadstead_intake.notifications.checkup import check_targets
 from roadstead_intake.reads import Reads
 from roadstead_intake.room import measure_room
 from roadstead_intake.store import Store
@@ -25,7 +26,7 @@ async def check_fleet(store: Store, check_hub: HubCheck | None) -> dict[str, lis
     """By the part of the fleet that they are about."""
     try:
         await store.sync()
-        findings = {"manager": await _check_bus(store)}
+        findings = {"manager": await _check_bus(store) + await check_targets(store)}
     except UnavailableError as error:
         fix = "Start nats-server with JetStream, and check intake's --nats-url"
         return {"manager": [Finding("bus", "problem", str(error), fix)]}
