@@ -5,6 +5,7 @@ from roadstead.api.catalog import Catalog
 from roadstead.api.objects import ConfigObject
 from roadstead.jobs.submission import Submission
 from roadstead.protocol.records import Workload
+from roadstead_intake.notifications.notes import notes_on_targets
 from roadstead_intake.view import FleetView
 
 
@@ -16,7 +17,7 @@ class Notes:
         self._jobs = jobs
 
     def on_object(self, item: ConfigObject) -> list[str]:
-        notes = list(item.notes)
+        notes = [*item.notes, *notes_on_targets(item.metadata, self._catalog)]
         if item.kind == "ClusterQueue" and (problem := self._catalog.queue_problem(item.body.spec)):
             notes.append(f"it is inactive for now: {problem.message}")
         elif item.kind == "Placement" and not self._is_referred_to(item.metadata.name):
@@ -35,6 +36,7 @@ class Notes:
         catalog, namespace = self._catalog, workload.namespace
         notes = self._unknown_clusters(job.routing.clusters)
         notes += job.footprint.notes
+        notes += notes_on_targets(job.metadata, catalog)
         if job.lacking:
             notes.append(f"it waits for {job.lacking} more of its pods")
         workers = self._view.clusters.workers.values()
