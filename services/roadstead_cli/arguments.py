@@ -179,6 +179,14 @@ def _access_commands(add: AddCommand) -> None:
     audit.add_argument("--after", default="", metavar="SEQUENCE", help="default: the latest entries")
     audit.add_argument("--limit", default="100", metavar="N", help="at most 1000")
     audit.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    secret = _client_command(
+        add,
+        "notification-secret",
+        "credentials.target_secret",
+        "Print a target's newest secret",
+        targets=False,
+    )
+    secret.add_argument("name", metavar="NAME", help="a NotificationTarget")
     add = _commands_of(add("token", "", "Create, list or revoke tokens and signing keys"))
     _client_command(add, "list", "credentials.list_credentials", "List every credential", targets=False)
     create = _client_command(add, "create", "credentials.create_token", "Print a new token", targets=False)

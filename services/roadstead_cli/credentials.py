@@ -51,6 +51,12 @@ def list_credentials(args: Namespace) -> None:
     Columns().print([("KIND", "NAME", "ROLE", "NAMESPACES", "CREATED", "EXPIRES"), *rows])
 
 
+def target_secret(args: Namespace) -> None:
+    print(
+        connect(args).call("GET", route("notificationtargets", args.name, "secrets"))["items"][-1]["secret"]
+    )
+
+
 def _file_for(args: Namespace) -> Path:
     """Checked first, since the secret is given only once."""
     check_name(args.cluster, "NAME", limit=63)
