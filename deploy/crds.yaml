@@ -1574,7 +1574,37 @@ spec:
         properties:
           spec:
             properties:
+              certificateAuthority:
+                maxLength: 65536
+                type: string
+              events:
+                items:
+                  enum:
+                  - evicted
+                  - finished
+                  - started
+                  type: string
+                minItems: 1
+                type: array
+              giveUpAfterSeconds:
+                maximum: 604800
+                minimum: 1
+                type: integer
+              namespaces:
+                items:
+                  type: string
+                maxItems: 1000
+                type: array
+              secretVersions:
+                items:
+                  maximum: 1000000000
+                  minimum: 1
+                  type: integer
+                maxItems: 3
+                minItems: 1
+                type: array
               url:
+                maxLength: 2048
                 type: string
             required:
             - url

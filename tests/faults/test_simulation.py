@@ -72,7 +72,7 @@ def test_it_catches_a_ledger_that_is_not_fenced(monkeypatch):
             replace(each, expect=None) if isinstance(each, Write) else each for each in flush(self)
         ],
     )
-    assert is_caught("promise 3", 0)
+    assert is_caught("promise 3", 153)
 
 
 def test_it_catches_a_report_that_is_not_checked_against_the_attempt(monkeypatch):
@@ -84,9 +84,9 @@ def test_it_catches_a_report_that_is_not_checked_against_the_attempt(monkeypatch
             self._reports[attempt.cluster, attempt.key] = report
 
     monkeypatch.setattr(DispatchMachine, "_on_report", credulous)
-    assert is_caught("a result was made up|promise", 0)
+    assert is_caught("a result was made up|promise", 255)
 
 
 def test_it_catches_an_agent_that_does_not_fence(monkeypatch):
     monkeypatch.setattr(Fence, "overdue", lambda *_: [])
-    assert is_caught("promise 2: attempts overlap", 0)
+    assert is_caught("promise 2: attempts overlap", 44)
