@@ -1,5 +1,6 @@
 PYTHON ?= python3
 PYTEST_ARGS ?=
+BENCH_ARGS ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
@@ -24,9 +25,7 @@ format: .venv/.installed-dev
 	$(BIN)/ruff check --fix .
 
 bench: .venv/.installed-dev
-	$(BIN)/python benchmarks/engine.py
-	$(BIN)/python benchmarks/fleet.py
-	$(BIN)/python -m benchmarks.takeover
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.faults.chaos

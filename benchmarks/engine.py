@@ -11,6 +11,7 @@ import statistics
 import time
 from collections import deque
 
+from benchmarks.rig import Row
 from roadstead.admission.engine import Engine
 from roadstead.admission.job import Job, shape_of
 from roadstead.api.catalog import Catalog
@@ -79,23 +80,15 @@ def measure(cohorts, backlog, per_round):
     return rate
 
 
-def main():
+async def each_shape(run, folder):
     gc.set_threshold(50_000, 20, 100)  # As the services do.
-    print(f"{QUEUES} queues. Target: {TARGET:,} jobs a second, and half the rate with {BACKLOG:,} waiting.\n")
-    row("Cohorts", "Jobs ending in a round", "No backlog", "With the backlog", "Ratio", "Target")
-    row(*["---"] * 6)
+    rows = []
     for per_round, cohorts in itertools.product((100, 1), (0, 10, 1)):
         idle, loaded = (
             statistics.median(measure(cohorts, backlog, per_round) for _ in range(RUNS))
             for backlog in (0, BACKLOG)
         )
-        verdict = "met" if idle >= TARGET and loaded >= idle / 2 else "missed"
-        row(cohorts or "none", per_round, f"{idle:,.0f}", f"{loaded:,.0f}", f"{loaded / idle:.2f}", verdict)
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        title = f"{QUEUES} queues in {cohorts} cohorts, {per_round} ending in a round"
+        figure = f"{idle:,.0f} a second, and {loaded:,.0f} with {BACKLOG:,} waiting"
+        rows.append(Row(title, figure, f"{TARGET:,}, and half", idle >= TARGET and 2 * loaded >= idle))
+    return rows

@@ -1,12 +1,9 @@
 """How long it takes from a leader's death or pause until a new job has finished."""
 
-import asyncio
-import contextlib
-import io
-import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.rig import Row
 from tests.support.manifests import job, queues
 from tests.support.processes import until
 from tests.support.secured import pause, secured_fleet
@@ -25,13 +22,12 @@ async def measure(directory: Path, service: str, fault: str) -> float:
         return time.monotonic() - began
 
 
-def main() -> None:
+async def each_leader(run, folder):
+    rows = []
     for service in ("quota", "dispatch", "agent"):
-        for fault in ("killed", "paused"):
-            with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-                seconds = asyncio.run(measure(Path(folder), service, fault))
-            print(f"{service:9}{fault:8}{seconds:5.1f} s   (target: 10 s)")
-
-
-if __name__ == "__main__":
-    main()
+        killed, paused = [
+            await measure(folder / f"{service}-{each}", service, each) for each in ("killed", "paused")
+        ]
+        figure = f"{killed:.1f} s when killed, {paused:.1f} s when paused"
+        rows.append(Row(f"Takeover of {service}", figure, "10 s", max(killed, paused) <= 10))
+    return rows

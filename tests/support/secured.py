@@ -27,7 +27,7 @@ async def make_certificate(folder):
 
 
 class SecuredNats:
-    def __init__(self, directory, nodes=1, most_bytes=2**32, tls_dir=None, secret=None):
+    def __init__(self, directory, nodes=1, most_bytes=2**32, tls_dir=None, secret=None, sync=""):
         directory.mkdir(exist_ok=True)
         self.directory, self.secret = directory, secret or secrets.token_hex(32)
         self.ports, self.websocket = [free_port() for _ in range(nodes)], free_port()
@@ -39,7 +39,7 @@ class SecuredNats:
             (folder := directory / f"nats-{number}").mkdir()
             cluster = (f"n{number}", routes[number], routes) if nodes > 1 else ("", "", ())
             websocket = f"127.0.0.1:{self.websocket}" if number == 0 else ""
-            server = Server(f"127.0.0.1:{port}", ".", most_bytes, "", *cluster, websocket, tls_dir)
+            server = Server(f"127.0.0.1:{port}", ".", most_bytes, sync, *cluster, websocket, tls_dir)
             (folder / "nats.conf").write_text(server_config(self.secret, server))
             if number == 2:  # Of three new servers that start in the same instant, one can be left out.
                 self._await_leader()

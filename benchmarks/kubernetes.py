@@ -1,0 +1,93 @@
+"""Rates on real API servers. No Job controller runs, so no pod is made, with Roadstead or without."""
+
+import asyncio
+import json
+import time
+from collections import Counter
+from contextlib import asynccontextmanager
+
+import yaml
+
+from benchmarks.rig import Rig, Row, job_text, named, roomy_queues
+from roadstead.api.resources import JOBS
+from roadstead.kube.api import KubeApi, path_of
+from tests.support.control_plane import ControlPlane
+from tests.support.hubs import hub_flags, prepare_hub, until_webhook
+from tests.support.manifests import flavor, namespace
+from tests.support.processes import until
+from tests.support.secured import secured_fleet
+
+_JOBS, _IN_FLIGHT = 1000, 16
+_PATH = path_of(JOBS, "default")
+
+
+@asynccontextmanager
+async def _plane(folder):
+    plane = ControlPlane(folder)
+    try:
+        await plane.start(None)
+        plane.processes["kube-controller-manager"].kill()
+        async with KubeApi(str(plane.kubeconfig("admin")), None) as api:
+            yield plane, api
+    finally:
+        plane.close()
+
+
+async def _create(api, path, count=_JOBS):
+    template = json.dumps(yaml.safe_load(job_text()))
+    manifests = map(json.loads, named(template, "job", count))
+
+    async def connection():
+        for manifest in manifests:
+            await api.request("POST", path, manifest)
+
+    await asyncio.gather(*(connection() for _ in range(_IN_FLIGHT)))
+
+
+async def _rate_of_arrival(api, cause):
+    """Of Jobs that have been created and unsuspended."""
+    running, began = set(), time.perf_counter()
+    async with asyncio.TaskGroup() as tasks, api.open("GET", _PATH, {"watch": "true"}, timeout=280) as watch:
+        tasks.create_task(cause)
+        async for line in watch.content:
+            if not (job := json.loads(line)["object"])["spec"]["suspend"]:
+                running.add(job["metadata"]["name"])
+            if len(running) == _JOBS:
+                rate = _JOBS / (time.perf_counter() - began)
+                break
+    attempts = Counter(
+        each["metadata"]["labels"]["roadstead.dev/attempt"] for each in (await api.list(_PATH))[0]
+    )
+    assert attempts == {"1": _JOBS}, f"not each job ran once: {attempts}"
+    return rate
+
+
+async def _join(fleet, plane):
+    flags = ("--nats-url", fleet.nats.url, "--kubeconfig", plane.kubeconfig("agent"))
+    await fleet.join("worker", (), *flags, executor="kubernetes")
+
+
+async def submit_to_created(run, folder):
+    async with _plane(folder / "worker") as (plane, api), secured_fleet(folder / "fleet") as fleet:
+        await plane.apply(namespace("warm"), namespace("bare"))
+        await _create(api, path_of(JOBS, "warm"), 200)
+        began = time.perf_counter()
+        await _create(api, path_of(JOBS, "bare"))
+        bare = _JOBS / (time.perf_counter() - began)
+        await _join(fleet, plane)
+        await fleet.ready(*roomy_queues())
+        rate = await _rate_of_arrival(api, Rig(fleet, None, []).submit(named(job_text(), "job", _JOBS)))
+    figure = f"{rate:,.0f} a second, {rate / bare:.2f} of the bare {bare:,.0f}"
+    return [Row("Submit to a Job created and unsuspended", figure, "a quarter", 4 * rate >= bare)]
+
+
+async def hub_to_worker(run, folder):
+    async with _plane(folder / "hub") as (hub, on_hub), _plane(folder / "worker") as (worker, on_worker):
+        await prepare_hub(hub)
+        async with secured_fleet(folder / "fleet", *hub_flags(hub)) as fleet:
+            await _join(fleet, worker)
+            await until_webhook(fleet)
+            await hub.apply(flavor(), *roomy_queues())
+            await until(lambda: fleet.list("localqueues"))
+            rate = await _rate_of_arrival(on_worker, _create(on_hub, _PATH))
+    return [Row("Created on a hub to unsuspended on a worker", f"{rate:,.0f} a second", "50", rate >= 50)]
