@@ -1,5 +1,6 @@
 """Offers: each waits under the cluster's own quota, and is claimed once room is held for it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ _BLOCKED_SECONDS = 0.1
 @dataclass(slots=True)
 class _Hold:
     claim_at: float
+    second_best: bool
     claimed: str = ""
     won: bool = False
     expires_at: float = 0.0
@@ -85,7 +87,7 @@ class Bidder:
             self.kueue.drop(key)
 
     def hold(self, key: str, now: float, *, second_best: bool) -> None:
-        self._holds[key] = _Hold(now + SECOND_BEST_DELAY_SECONDS if second_best else now)
+        self._holds[key] = _Hold(now + SECOND_BEST_DELAY_SECONDS if second_best else now, second_best)
         self.agenda.add(key)
 
     def let_go(self, key: str, now: float) -> None:
@@ -157,12 +159,20 @@ class Bidder:
                 not self.refusal(posting, site) or (self.kueue and self.kueue.is_undecided(key))
             ):
                 undecided.add(key)
-            elif job is None or job.state is not State.RUNNING:
+            elif job is None or job.state is not State.RUNNING or self._is_held_back(key):
                 passed.append(key)
         self._owed_word = undecided
         return passed
 
+    def _is_held_back(self, key: str) -> bool:
+        return self.offers[key].tentative and key in self._holds and self._holds[key].second_best
+
     def _mind_hold(self, key: str, offer: Offer, hold: _Hold, now: float) -> list[Effect]:
+        if self._is_held_back(key):
+            hold.claim_at = math.inf
+            return []
+        if hold.claim_at == math.inf:  # The others have only now been asked.
+            hold.claim_at = now + SECOND_BEST_DELAY_SECONDS
         if now < hold.claim_at:
             self.agenda.add_at(hold.claim_at, key)
         elif hold.claimed != offer.claim:

@@ -10,6 +10,8 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
+import uvloop
+
 from roadstead import __version__
 from roadstead.api.meta import check_dns_label, check_labels
 from roadstead.api.objects import DEFAULT_FLAVOR, read_object
@@ -154,7 +156,7 @@ def _run(args: Namespace, name: str, service: Coroutine[Any, Any, None]) -> None
 def run_async(work: Coroutine[Any, Any, T]) -> T:
     """A failure that has a message for the user comes out of its task groups by itself."""
     try:
-        return asyncio.run(work)
+        return uvloop.run(work)
     except ExceptionGroup as group:
         if isinstance(first := first_error(group), RoadsteadError | OSError):
             raise first from None

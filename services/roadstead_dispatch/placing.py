@@ -30,6 +30,7 @@ from roadstead_dispatch.manifests import Manifests
 from roadstead_dispatch.nomination import Nomination, Nominator
 from roadstead_dispatch.rounds import Rounds, posting
 from roadstead_dispatch.silence import Silence
+from roadstead_dispatch.sounding import Soundings
 from roadstead_dispatch.widening import Widening
 
 # Quota reads the same facts a moment apart. Without this pause the two could pass a job back and forth.
@@ -53,6 +54,8 @@ class Placer:
         self._objects = objects
         self._manifests = manifests
         self._agenda = agenda
+        self._soundings = Soundings()
+        self._now = 0.0
         self._unplaced: dict[str, Widening] = {}
         self._map = FleetMap(objects.catalog, self.index)
         self._mapped_at = (-1, -1)
@@ -69,6 +72,8 @@ class Placer:
 
     def on_heartbeat(self, cluster: str, heartbeat: Heartbeat) -> None:
         self.connections.on_heartbeat(cluster, heartbeat)
+        if heartbeat.passed:
+            self._soundings.on_answer(cluster, self._now, is_full=True)
         for key in heartbeat.passed:
             current = self.rounds.open.get(uid := uid_of(key))
             if current is not None and current.job.key == key and uid in self._unplaced:
@@ -84,6 +89,7 @@ class Placer:
 
     def survey(self, now: float) -> list[Effect]:
         """Take in what has changed in the fleet. Call this before `place`."""
+        self._now = now
         for name in self.index.workers:
             self.connections.cluster(name)
         came_or_went, restarted = self.connections.listen(now)
@@ -117,8 +123,9 @@ class Placer:
             self._agenda.add_at(review_at, uid)
         current = self.rounds.open.get(uid)
         if current is not None and current.claimed_with is not None:
-            if (winner := current.winner) in nomination.clusters:
+            if (winner := current.winner) is not None and winner in nomination.clusters:
                 del self._unplaced[uid]
+                self._soundings.on_answer(winner, now, is_full=False)
                 return winner
             self.rounds.close(uid)  # The claimant has gone silent, or may no longer take the job.
         if nomination.clusters or uid in self.rounds.open:
@@ -126,13 +133,21 @@ class Placer:
         return None
 
     def _offer(self, workload: Workload, held: Reservation, job: Posting, nomination: Nomination) -> None:
-        clusters, terms = nomination.clusters, {}
+        clusters, terms, narrowed = nomination.clusters, {}, None
+        if not nomination.tell_if_full and (
+            narrowed := self._soundings.narrow(self._unplaced[job.uid], clusters, self._now)
+        ):
+            clusters = narrowed[0]
+            self._agenda.add_at(narrowed[1], job.uid)
         if asking := [name for name in clusters if self.index.workers[name].record.asks_kueue]:
             if (grant := self._manifests.terms(workload, held)) is None:
                 clusters = [name for name in clusters if name not in asking]
             else:
                 terms = dict.fromkeys(asking, replace(grant, config_maps=NO_MANIFEST))
-        self.rounds.offer(job, clusters, nomination.tell_if_full, terms)
+        tentative = narrowed is not None
+        self.rounds.offer(
+            job, clusters, terms, tell_if_full=nomination.tell_if_full or tentative, tentative=tentative
+        )
 
     def posting(self, workload: Workload, held: Reservation) -> Posting:
         return posting(workload, held, self._map.readiness)

@@ -18,10 +18,18 @@ class Round:
     tokens: dict[str, str] = field(default_factory=dict)
     claimed_with: str | None = None
     tell_if_full: bool = False
+    tentative: bool = False
     terms: dict[str, Grant] = field(default_factory=dict)
 
     def offer_to(self, cluster: str) -> Offer:
-        return Offer(self.job, self.claim, self.tokens[cluster], self.tell_if_full, self.terms.get(cluster))
+        return Offer(
+            self.job,
+            self.claim,
+            self.tokens[cluster],
+            self.tell_if_full,
+            self.tentative,
+            self.terms.get(cluster),
+        )
 
     @property
     def winner(self) -> str | None:
@@ -35,18 +43,28 @@ class Rounds:
         self._connections = connections
         self._secret = secret
 
-    def offer(self, job: Posting, clusters: list[str], tell_if_full: bool, terms: dict[str, Grant]) -> None:
+    def offer(
+        self,
+        job: Posting,
+        clusters: list[str],
+        terms: dict[str, Grant],
+        *,
+        tell_if_full: bool,
+        tentative: bool,
+    ) -> None:
         """Open the job's round, or bring it up to date."""
         current = self.open.get(job.uid)
         if current is None:
             current = self.open[job.uid] = Round(job, CLAIMS.subject(self._secret()))
             self._by_claim[current.claim] = current
-        changed = (current.job, current.tell_if_full, current.terms.keys()) != (
+        before = (current.job, current.tell_if_full, current.tentative, current.terms.keys())
+        changed = before != (job, tell_if_full, tentative, terms.keys())
+        current.job, current.tell_if_full, current.tentative, current.terms = (
             job,
             tell_if_full,
-            terms.keys(),
+            tentative,
+            terms,
         )
-        current.job, current.tell_if_full, current.terms = job, tell_if_full, terms
         for name in current.tokens.keys() - clusters:
             del current.tokens[name]
             self._connections.cluster(name).news[job.key] = None

@@ -17,6 +17,8 @@ class Widening:
     asked: set[str] = field(default_factory=set)
     asked_at: float = 0.0
     full: set[str] = field(default_factory=set)
+    sounded: tuple[str, ...] | None = None
+    """Under AllAtOnce, the clusters that are asked first. Empty once all are."""
     homeless_since: float = math.inf
 
 

@@ -47,6 +47,8 @@ class Offer(Part, frozen=True):
     claim: str
     token: str
     tell_if_full: bool = False
+    tentative: bool = False
+    """Others have not been asked yet, so it is claimed only with free room for the whole job."""
     terms: Grant | None = None
     """For a worker whose Kueue admits: the grant as it would be, less its ConfigMaps."""
 
