@@ -14,11 +14,12 @@ Donor = list[Node]
 
 
 def reclaim(search: Search) -> list[Victim]:
-    entitled, others = _donors(search)
     borrow_policy = search.queue.spec.preemption.borrow_within_cohort.policy
     accounts = [search.queue.account(slot) for slot in search.short]
     under_quota = all(account.used < account.quota for account in accounts)
-    if not (entitled or others) or (borrow_policy == "Never" and not under_quota):
+    must_borrow = borrow_policy == "Never" and not under_quota
+    entitled, others = _donors(search, only_entitled=must_borrow)
+    if not (entitled or others) or must_borrow:
         tries = [True]
     else:
         tries = [False, True] if borrow_policy == "Never" and not entitled else [True, False]
@@ -35,7 +36,7 @@ def reclaim(search: Search) -> list[Victim]:
     return []
 
 
-def _donors(search: Search) -> tuple[list[Donor], list[Donor]]:
+def _donors(search: Search, *, only_entitled: bool) -> tuple[list[Donor], list[Donor]]:
     """Those over which the preemptor has first claim, because its side has the quota for it, and the rest."""
     entitled: list[Donor] = []
     others: list[Donor] = []
@@ -45,6 +46,8 @@ def _donors(search: Search) -> tuple[list[Donor], list[Donor]]:
     for side in search.queue.upward():
         first_claim = first_claim or all(account.used + amount <= account.quota for account, amount in asked)
         asked = [(account.parent, account.exposed(amount)) for account, amount in asked if account.parent]
+        if only_entitled and not first_claim:  # None of these would yield, and a tree may have thousands.
+            continue
         for sibling in side.parent.children if side.parent else ():
             if sibling is not side:
                 (entitled if first_claim else others).extend(_borrowers(search, sibling, []))
