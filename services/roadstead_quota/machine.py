@@ -36,6 +36,7 @@ class QuotaMachine(Machine):
         self._forgetting = Forgetting(self.workloads)
         self._objects = ObjectView()
         self._clusters = ClusterIndex()
+        self.fleet = FleetMap(self._objects.catalog, self._clusters)
         self._configured_at = (0, 0)
         self._config_needed = 0
         self._agenda = Agenda()
@@ -68,7 +69,7 @@ class QuotaMachine(Machine):
     def step(self, now: float) -> list[Effect]:
         if self._configured_at != (version := (self._objects.seq, self._clusters.version)):
             self._configured_at = version
-            fleet = FleetMap(self._objects.catalog, self._clusters)
+            self.fleet = fleet = FleetMap(self._objects.catalog, self._clusters)
             self.engine.configure(with_automated_quotas(fleet), fleet)
             if self._objects.catalog.every("Cordon"):
                 self._agenda.add_all(self.ledger.reservations)
