@@ -1623,6 +1623,100 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: tenants.roadstead.dev
+spec:
+  group: roadstead.dev
+  names:
+    kind: Tenant
+    plural: tenants
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.parent
+      name: Parent
+      type: string
+    - jsonPath: .status.converted
+      name: Converted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              flavor:
+                type: string
+              namespaces:
+                items:
+                  type: string
+                type: array
+              parent:
+                type: string
+              reserved:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              sharedLimit:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              sharedNamespaces:
+                items:
+                  type: string
+                type: array
+              weight:
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tenantconversions.roadstead.dev
+spec:
+  group: roadstead.dev
+  names:
+    kind: TenantConversion
+    plural: tenantconversions
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              tenants:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: cordons.roadstead.dev
 spec:
   group: roadstead.dev

@@ -41,8 +41,11 @@ rules:
   verbs: [create] # only for --default-cluster-queue
 - apiGroups: ["", scheduling.k8s.io, node.k8s.io, trainer.kubeflow.org, roadstead.dev]
   resources: [namespaces, limitranges, priorityclasses, runtimeclasses, clustertrainingruntimes, trainingruntimes, jobkinds,
-    cordons, accesses, notificationtargets]
+    cordons, accesses, notificationtargets, tenants, tenantconversions]
   verbs: [get, list, watch]
+- apiGroups: [roadstead.dev]
+  resources: [tenants/status]
+  verbs: [patch]
 - apiGroups: [cluster.open-cluster-management.io]
   resources: [addonplacementscores, managedclusters, managedclustersets, managedclustersetbindings, placements,
     placementdecisions]

@@ -6,6 +6,7 @@ from roadstead.api.objects import ConfigObject
 from roadstead.jobs.submission import Submission
 from roadstead.protocol.records import Workload
 from roadstead_intake.notifications.notes import notes_on_targets
+from roadstead_intake.tenant_checks import notes_on
 from roadstead_intake.view import FleetView
 
 
@@ -28,6 +29,8 @@ class Notes:
             )
         elif item.kind == "MultiKueueConfig":
             notes += self._unknown_clusters(item.body.spec.clusters)
+        elif item.kind == "Tenant":
+            notes += notes_on(self._catalog.tenancy.branches[item.key], self._catalog)
         elif item.kind == "Cordon":
             notes += self._unknown_clusters((item.key,))
         return notes

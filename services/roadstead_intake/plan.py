@@ -24,6 +24,7 @@ from roadstead.protocol.machine import Write
 from roadstead.protocol.records import IfLost, ObjectRecord, Workload, workload_key
 from roadstead.protocol.streams import OBJECTS, WORKLOADS, object_subject, workload_subject
 from roadstead_intake.notes import Notes
+from roadstead_intake.tenant_checks import check_not_derived, check_not_stale, new_faults
 from roadstead_intake.view import FleetView
 
 _NAME_IN_USE = "conflict: a different job already exists under this name; delete it, or choose another name"
@@ -65,6 +66,7 @@ class Planner:
         self._notes = Notes(
             self._view, catalog, [item.content for item in items if isinstance(item.content, Submission)]
         )
+        self._faults = new_faults(self._view.catalog, catalog)
         changes = []
         for item in items:
             with blaming(item.title, item.index):
@@ -73,17 +75,28 @@ class Planner:
                 elif isinstance(item.content, ConfigMap):
                     changes.append(Change(item, "attached"))
                 elif last[item.content.kind, item.content.key] is item.content:
-                    changes.append(self._object(item, item.content))
+                    changes.append(self._object(item, item.content, catalog))
                 else:
                     changes.append(Change(item, "superseded"))
         return changes
 
-    def _object(self, item: Item, new: ConfigObject) -> Change:
+    def _object(self, item: Item, new: ConfigObject, catalog: Catalog) -> Change:
+        if maker := catalog.maker_of(new.kind, new.key):  # An export may be applied, but not edited.
+            if not _is_same(catalog.tenancy.tables[new.kind][new.key], new, exactly=False):
+                check_not_derived(new, catalog)
+            return Change(item, "unchanged", notes=[f"it is made from Tenant {maker.name}"])
+        check_not_stale(new, catalog)
         notes, old = self._notes.on_object(new), self._view.catalog.get(new.kind, new.key)
+        if old is not None and self._view.catalog.maker_of(old.kind, old.key):
+            if (new.kind, new.key) in self._faults:
+                check_not_derived(old, self._view.catalog)
+            old = None
         if old is not None and _is_same(old, new, exactly=not self._view.is_hubs(old)):
             return Change(item, "unchanged", notes=notes)
         if old is not None:
             self._view.check_not_hubs(old)
+        if fault := self._faults.get((new.kind, new.key)):
+            raise ConflictError(fault.field, fault.message)
         if old is not None and new.kind in _IMMUTABLE:
             attribute, name = _IMMUTABLE[new.kind]
             if getattr(old.body.spec, attribute) != getattr(new.body.spec, attribute):

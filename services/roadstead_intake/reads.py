@@ -25,6 +25,7 @@ from roadstead_intake.access import Namespaces, redacted
 from roadstead_intake.fleet_objects import placement_status, render_clusters, render_decisions
 from roadstead_intake.render import render_job, render_workload, timestamp
 from roadstead_intake.store import Store
+from roadstead_intake.tenant_checks import problem_of
 from roadstead_intake.view import Selection, Standing
 
 _PAGE = 200
@@ -106,12 +107,10 @@ class Reads:
         return chosen
 
     def _stored(self, item: ConfigObject) -> Manifest:
-        record, _ = self._view.stored_objects[streams.object_subject(item.kind, item.key)]
-        added = {
-            "uid": record.uid,
-            "creationTimestamp": timestamp(record.created),
-            "generation": record.generation,
-        }
+        record = self._view.record_of(item)
+        added: Manifest = {"creationTimestamp": timestamp(record.created)}
+        if record.manifest["kind"] == item.kind:
+            added |= {"uid": record.uid, "generation": record.generation}
         return item.manifest | {"metadata": item.manifest["metadata"] | added}
 
     def _implied_cohorts(self) -> list[tuple[Metadata, Manifest]]:
@@ -138,6 +137,16 @@ class Reads:
             return _active("False", "NotConnected", "No agent is connected under this name")
         return _active("True", "Active", "Connected")
 
+    def _tenant_status(self, name: str) -> Manifest:
+        if (branch := self._view.catalog.tenancy.branches.get(name)) is None:
+            return _active("Unknown", "NotStored", "The tenant has not been taken from the hub")
+        status = {"converted": branch.converted, "clusterQueue": name if branch.has_queue else ""}
+        if problem := problem_of(branch, self._view.catalog):
+            return status | _active("False", *problem)
+        if branch.converted:
+            return status | _active("True", "Converted", "It lends, borrows and preempts")
+        return status | _active("True", "Capped", "It runs under a plain cap")
+
     async def add_status(self, kind: str, items: list[Manifest]) -> None:
         keys = [
             "/".join(filter(None, (kind, each["metadata"].get("namespace"), each["metadata"]["name"])))
@@ -159,6 +168,9 @@ class Reads:
             for key, item in zip(keys, items, strict=True):
                 if decision := decisions.get(key.partition("/")[2]):
                     item["status"] = placement_status(decision)
+        elif kind == "Tenant":
+            for item in items:
+                item["status"] = self._tenant_status(item["metadata"]["name"])
         elif kind == "AdmissionCheck":
             for item in items:
                 problem = self._view.catalog.check_problem(item["metadata"]["name"])

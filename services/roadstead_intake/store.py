@@ -37,6 +37,7 @@ from roadstead_intake.audit import entries_for
 from roadstead_intake.metrics import ROOM, note_submission
 from roadstead_intake.plan import Change, Origin, Planner
 from roadstead_intake.room import Room, measure_room
+from roadstead_intake.tenant_checks import check_not_derived
 from roadstead_intake.view import FleetView, Selection, Standing
 
 _FLEET = (OBJECTS, WORKLOADS, LEDGER, ATTEMPTS, REPORTS, CLUSTERS)
@@ -100,7 +101,7 @@ class Store:
         ROOM.clear()
         ROOM.labels(room.limit).set(max(0.0, room.share))
 
-    async def _commit(self, writes: list[Write], traceparent: str = "") -> list[Verdict]:
+    async def _commit(self, writes: list[Write], traceparent: str = "", deed: str = "") -> list[Verdict]:
         live = self.view.workloads.live
         records = (each.record for each in writes if isinstance(each.record, Workload))
         new = {each.uid: each for each in records if not each.deleted and each.uid not in live}
@@ -109,6 +110,8 @@ class Store:
             raise FullError(f"{self._room.limit} is full, but for what the jobs that are in will need")
         self._submitted += size
         entries = entries_for(writes, self.view, time.time())
+        if deed:
+            entries = [replace(each, record=replace(each.record, changes=(deed,))) for each in entries]
         verdicts = (await self.writer.store(entries + writes))[len(entries) :]
         for write, verdict in zip(writes, verdicts, strict=True):
             if isinstance(write.record, Workload) and not verdict.stored:
@@ -146,9 +149,12 @@ class Store:
     def origin(self, traceparent: str = "") -> Origin:
         return _Origin(traceparent)
 
-    async def write(self, write: Write) -> None:
-        """Afterwards the view has it, or else what was written first, and then this raises."""
-        (verdict,) = await self._commit([write])
+    async def write(self, write: Write, *, deed: str = "") -> None:
+        """Afterwards the view has it, or else what was written first, and then this raises.
+
+        `deed` is what the audit record says, where the record's own name would not tell.
+        """
+        (verdict,) = await self._commit([write], deed=deed)
         await self._readers[write.stream].reach(verdict.seq)
         if not verdict.stored:
             raise UnavailableError(_CONTENDED)
@@ -202,6 +208,7 @@ class Store:
 
     async def delete_objects(self, items: list[ConfigObject]) -> None:
         for item in items:
+            check_not_derived(item, self.view.catalog)
             self.view.check_not_hubs(item)
 
         def writes() -> list[Write]:

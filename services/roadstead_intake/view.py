@@ -159,7 +159,13 @@ class FleetView:
     def is_hubs(self, item: ConfigObject | Workload) -> bool:
         if isinstance(item, Workload):
             return self.follows_hub and item.home is not None
-        return self.follows_hub and self.stored_objects[object_subject(item.kind, item.key)][0].from_hub
+        return self.follows_hub and self.record_of(item).from_hub
+
+    def record_of(self, item: ConfigObject) -> ObjectRecord:
+        """For a derived object, its Tenant's."""
+        maker = self.catalog.maker_of(item.kind, item.key)
+        source = maker.item if maker else item
+        return self.stored_objects[object_subject(source.kind, source.key)][0]
 
     def check_not_hubs(self, item: ConfigObject | Workload) -> None:
         if self.is_hubs(item):
@@ -251,7 +257,9 @@ class FleetView:
         return list({workload.uid: workload for workload in named.values() if workload}.values())
 
     def select_objects(self, selection: Selection, *, missing_ok: bool = False) -> list[ConfigObject]:
+        """For deleting, so a derived object is chosen only by its name."""
         items = self.catalog.every(selection.resource.kind)
+        items = [item for item in items if selection.names or not self.catalog.maker_of(item.kind, item.key)]
         return selection.pick([(item.metadata, item) for item in items], missing_ok=missing_ok)
 
     def _named(self, selection: Selection, name: str) -> Workload | None:

@@ -10,6 +10,7 @@ from roadstead.admission.tree import Node
 from roadstead.api.catalog import Problem
 from roadstead.api.documents import Manifest
 from roadstead.api.quantity import LARGEST, format_amount
+from roadstead.fleet.tenant_switch import Preemption, preemptions
 from roadstead.protocol.messages import Question
 from roadstead.protocol.records import requeue_time
 from roadstead_quota.machine import QuotaMachine, retry_time
@@ -30,6 +31,15 @@ def explain_jobs(machine: QuotaMachine, question: Question, now: float) -> dict[
             message = f"its pods did not all become ready, so it is queued again in {math.ceil(until - now)}s"
             views[uid] = Wait("Waiting", "PendingEvaluation", message)
     return views
+
+
+def preview_switches(machine: QuotaMachine, question: Question, now: float) -> dict[str, list[Preemption]]:
+    answers = {}
+    for switch in question.about:
+        verb, _, name = switch.partition("/")
+        if top := machine.fleet.catalog.tenancy.branches.get(name):
+            answers[switch] = preemptions(machine.engine, machine.fleet, top, verb == "convert", now)
+    return answers
 
 
 class _Tally:

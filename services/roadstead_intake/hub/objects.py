@@ -29,7 +29,7 @@ from roadstead_intake.reads import Reads
 from roadstead_intake.store import Store
 
 FOLLOWED = tuple(each for each in CONFIGURATION_RESOURCES if each.kind != "Configuration")
-WITH_STATUS = ("ClusterQueue", "LocalQueue", "Cohort", "AdmissionCheck", "MultiKueueCluster")
+WITH_STATUS = ("ClusterQueue", "LocalQueue", "Cohort", "AdmissionCheck", "MultiKueueCluster", "Tenant")
 
 _STATUS_SECONDS = 1.0
 # A leader that was paused may have written what it last saw.

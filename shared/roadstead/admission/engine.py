@@ -1,6 +1,8 @@
 """The engine's front: jobs and configuration go in, decisions come out."""
 
 import math
+from collections.abc import Container
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +17,7 @@ from roadstead.admission.reach import NO_CLUSTER, Fleet
 from roadstead.admission.terrain import Survey, Terrain
 from roadstead.admission.tree import Node, Queue, Tree, build_forest
 from roadstead.api.catalog import Catalog, Problem
+from roadstead.api.meta import DEFAULT_QUEUE_LABEL
 from roadstead.jobs.rules import breach
 
 
@@ -43,18 +46,41 @@ class Engine:
         self._unsettled: dict[Tree, None] = {}
         self._timed: dict[Tree, None] = {}
         self._outdated = False
+        self._default_queue = ""
         self._fleet: Fleet | None = None
 
     def configure(self, catalog: Catalog, fleet: Fleet | None = None) -> None:
         """Rebuild the trees. Running jobs keep what they have, even where quota was lowered."""
+        self._rebuild(catalog, fleet, self._preemptors())
+
+    def fork(self, catalog: Catalog, fleet: Fleet | None, queues: Container[str]) -> "Engine":
+        """A copy of a manager's engine as `configure` would leave it. Only jobs of `queues` wait in it."""
+        other = Engine()
+        other.history.consumed = dict(self.history.consumed)
+        other.history.sampled_at = self.history.sampled_at
+        other._evictions, other._session.admissions = self._evictions.copy(), self._session.admissions
+        other.jobs = {
+            uid: replace(job, queue=None)
+            for uid, job in self.jobs.items()
+            if job.state in BOOKED_NOW or (job.queue is not None and job.queue.name in queues)
+        }
+        other._rebuild(
+            catalog, fleet, [other.jobs[job.uid] for job in self._preemptors() if job.uid in other.jobs]
+        )
+        return other
+
+    def _preemptors(self) -> list[Job]:
+        return [queue.line.preemptor for queue in self.queues.values() if queue.line.preemptor]
+
+    def _rebuild(self, catalog: Catalog, fleet: Fleet | None, preemptors: list[Job]) -> None:
         self.catalog, self._fleet, self._outdated = catalog, fleet, False
         self.history.configure(catalog)
-        preemptors = [queue.line.preemptor for queue in self.queues.values() if queue.line.preemptor]
         in_use = {
             job.admission.queue for job in self.jobs.values() if job.admission and job.state in BOOKED_NOW
         }
         if self.terrain is not None:
             self.terrain.reset()
+            self._default_queue = catalog.default_queue()
         self.queues, self.cohorts = build_forest(catalog, self.history, self._evictions, in_use, self.terrain)
         self._routes, self._unsettled, self._timed = {}, {}, {}
         self._session.fleet = fleet if any(queue.preempts for queue in self.queues.values()) else None
@@ -92,7 +118,7 @@ class Engine:
         self.jobs[job.uid] = job
         self._session.admissions = max(self._session.admissions, admission.order)
         self._place(job, State.LEAVING if leaving else State.RUNNING)
-        self._outdated |= job.queue is None and admission.queue in self.catalog.retired_queues
+        self._outdated |= job.queue is None and self.catalog.is_retired(admission.queue)
 
     def reprioritize(self, job: Job, classes: tuple[str, str] | None, priority: int = 0) -> None:
         state = job.state
@@ -126,7 +152,7 @@ class Engine:
                 queue.tree.retry_when_settled = True
             if queue.line.preemptor is job:
                 queue.line.preemptor = None
-            self._outdated |= not queue.running and queue.name in self.catalog.retired_queues
+            self._outdated |= not queue.running and self.catalog.is_retired(queue.name)
         if job.admission is not None and job.admission.is_on_nodes:
             self._stir_nodes()
         job.admission, job.cluster = None, ""
@@ -268,12 +294,15 @@ class Engine:
     def _find_route(self, namespace: str, local_queue: str, fallback: str) -> Route:
         local, title = self.catalog.local_queue(namespace, local_queue), f"{namespace}/{local_queue}"
         name = local.cluster_queue if local else fallback
+        if not local and fallback and self._default_queue and self.catalog.get("ClusterQueue", name) is None:
+            name = self._default_queue
         queue = self.queues.get(name)
         if queue is None:
             if local:
                 message = f"LocalQueue {title} names ClusterQueue {name}, which does not exist"
             elif name:
                 message = f"neither LocalQueue {title} nor ClusterQueue {name} exists"
+                message += f", and no ClusterQueue has the label {DEFAULT_QUEUE_LABEL}=true"
             else:
                 message = f"LocalQueue {local_queue} does not exist in namespace {namespace}"
             return Route(None, Problem("QueueNotFound", message))

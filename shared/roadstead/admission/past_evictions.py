@@ -10,6 +10,11 @@ class PastEvictions:
     def __init__(self) -> None:
         self._counts: dict[tuple[str, float, str, float], int] = {}
 
+    def copy(self) -> "PastEvictions":
+        other = PastEvictions()
+        other._counts = dict(self._counts)
+        return other
+
     def count(self, by: Job, victim: Job) -> int:
         return self._counts.get(_pair(by, victim), 0)
 

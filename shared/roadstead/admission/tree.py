@@ -131,7 +131,7 @@ class Queue(Node):
         super().__init__(item.key, spec)
         self.spec = spec
         self.catalog = catalog
-        self.problem = catalog.queue_problem(spec)
+        self.problem = catalog.tenant_problem(item.key) or catalog.queue_problem(spec)
         self.strict = spec.queueing_strategy == "StrictFIFO"
         annotations = item.metadata.annotations
         self.min_run_time = float(annotations.get(MIN_RUN_TIME, 0))
@@ -228,7 +228,7 @@ def build_forest(
 ) -> tuple[dict[str, Queue], dict[str, Node]]:
     """The ClusterQueues and cohorts by name. A deleted queue stays for as long as it is `in_use`."""
     queues = {item.key: Queue(item, catalog, history, terrain) for item in catalog.every("ClusterQueue")}
-    for name in sorted(in_use & catalog.retired_queues.keys()):
+    for name in sorted(filter(catalog.is_retired, in_use)):
         queues[name] = Queue(catalog.retired_queues[name], catalog, history, terrain)
         queues[name].problem = Problem("Terminating", "it has been deleted")
     specs: dict[str, kueue.CohortSpec] = {item.key: item.body.spec for item in catalog.every("Cohort")}

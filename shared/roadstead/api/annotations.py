@@ -120,15 +120,17 @@ _IF_LOST: dict[str, Reader] = {
     LOST_POLICY: _read_lost_policy,
     LOST_SECONDS: lambda text, field: check_lost_seconds(parse_seconds(text, field), field),
 }
+QUEUE_ANNOTATIONS: dict[str, Reader] = {
+    NOTIFY: read_targets,
+    MIN_RUN_TIME: parse_seconds,
+    MAX_PASS_OVER: parse_seconds,
+    PLACEMENT: check_name,
+    **dict.fromkeys((REQUIRE_REQUESTS, REQUIRE_FIXED_SIZE, ALLOW_NON_PREEMPTIBLE), read_switch),
+    **_IF_LOST,
+}
 _BY_KIND: dict[str, dict[str, Reader]] = {
-    "ClusterQueue": {
-        NOTIFY: read_targets,
-        MIN_RUN_TIME: parse_seconds,
-        MAX_PASS_OVER: parse_seconds,
-        PLACEMENT: check_name,
-        **dict.fromkeys((REQUIRE_REQUESTS, REQUIRE_FIXED_SIZE, ALLOW_NON_PREEMPTIBLE), read_switch),
-        **_IF_LOST,
-    },
+    "ClusterQueue": QUEUE_ANNOTATIONS,
+    "Tenant": QUEUE_ANNOTATIONS,
     "LocalQueue": {PLACEMENT: check_name, NOTIFY: read_targets},
     "MultiKueueConfig": _DISPATCH,
     "Configuration": _DISPATCH,

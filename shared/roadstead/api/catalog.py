@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from roadstead.api import kueue, ocm
-from roadstead.api.meta import NAMESPACE_NAME_LABEL
+from roadstead.api.meta import DEFAULT_QUEUE_LABEL, NAMESPACE_NAME_LABEL
 from roadstead.api.objects import CONFIGURATION_NAME, ConfigObject
 from roadstead.api.settings import Configuration
+from roadstead.api.tenant_queues import DERIVED_KINDS, SOURCE_KINDS, Tenancy, last_queue_of
+from roadstead.api.tenant_tree import Branch
 
 _NO_SETTINGS = Configuration()
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -25,6 +27,7 @@ class Catalog:
         self._objects: dict[str, dict[str, ConfigObject]] = defaultdict(dict)
         self.retired_queues: dict[str, ConfigObject] = {}
         """Deleted ClusterQueues. Their running jobs still count against the cohort."""
+        self._tenancy: Tenancy | None = None
         for item in objects:
             self.put(item)
 
@@ -33,27 +36,59 @@ class Catalog:
         if not items:
             return self
         other = Catalog(item for kind in self._objects.values() for item in kind.values())
-        other.retired_queues = dict(self.retired_queues)
+        other.retired_queues, other._tenancy = dict(self.retired_queues), self._tenancy
         for item in items:
             other.put(item)
         return other
 
     def put(self, item: ConfigObject) -> None:
         self._objects[item.kind][item.key] = item
+        if item.kind in SOURCE_KINDS:
+            self._tenancy = None
         if item.kind == "ClusterQueue":
             self.retired_queues.pop(item.key, None)
 
     def remove(self, item: ConfigObject) -> None:
         self._objects[item.kind].pop(item.key, None)
+        if item.kind in SOURCE_KINDS:
+            self._tenancy = None
         if item.kind == "ClusterQueue":
             self.retired_queues[item.key] = item
+        elif item.kind == "Tenant":
+            self.retired_queues.setdefault(item.key, last_queue_of(item))
+
+    def is_retired(self, queue: str) -> bool:
+        """A Tenant and a hand-written ClusterQueue can each take over the other's name."""
+        return queue in self.retired_queues and self.get("ClusterQueue", queue) is None
+
+    @property
+    def has_tenants(self) -> bool:
+        return bool(self._objects["Tenant"])
+
+    @property
+    def tenancy(self) -> Tenancy:
+        """Worked out when it is first needed, so that a replay or a large request pays for it once."""
+        if self._tenancy is None:
+            self._tenancy = Tenancy(self._objects)
+        return self._tenancy
+
+    def maker_of(self, kind: str, key: str) -> Branch | None:
+        """The tenant that an object is derived from. None for one that is stored."""
+        return self.tenancy.makers.get((kind, key)) if kind in DERIVED_KINDS and self.has_tenants else None
+
+    def _table(self, kind: str) -> dict[str, ConfigObject]:
+        return (
+            self.tenancy.tables[kind]
+            if self._objects["Tenant"] and kind in DERIVED_KINDS
+            else self._objects[kind]
+        )
 
     def get(self, kind: str, key: str) -> ConfigObject | None:
-        return self._objects[kind].get(key)
+        return self._table(kind).get(key)
 
     def every(self, kind: str) -> list[ConfigObject]:
         """In order of name, so that nothing depends on the order in which objects were applied."""
-        return [item for _, item in sorted(self._objects[kind].items())]
+        return [item for _, item in sorted(self._table(kind).items())]
 
     @property
     def settings(self) -> Configuration:
@@ -63,6 +98,13 @@ class Catalog:
     def local_queue(self, namespace: str, name: str) -> kueue.LocalQueueSpec | None:
         item = self.get("LocalQueue", f"{namespace}/{name}")
         return item.body.spec if item else None
+
+    def default_queue(self) -> str:
+        """On a worker, the ClusterQueue for jobs that it has no other queue for. Empty if it names none."""
+        queues = self.every("ClusterQueue")
+        return next(
+            (each.key for each in queues if each.metadata.labels.get(DEFAULT_QUEUE_LABEL) == "true"), ""
+        )
 
     def flavor(self, name: str) -> kueue.ResourceFlavorSpec:
         item = self.get("ResourceFlavor", name)
@@ -158,6 +200,10 @@ class Catalog:
         return Problem(
             "AdmissionCheckInactive", f"AdmissionCheck {check} names {kind} {wanted}, which does not exist"
         )
+
+    def tenant_problem(self, queue: str) -> Problem | None:
+        maker = self.maker_of("ClusterQueue", queue)
+        return Problem(maker.adrift.reason, maker.adrift.message) if maker and maker.adrift else None
 
     def queue_problem(self, spec: kueue.ClusterQueueSpec) -> Problem | None:
         if spec.stop_policy != "None":

@@ -37,6 +37,7 @@ _COLUMNS = {
     "JobKind": {"Kind": ".spec.kind"},
     "LocalQueue": {"ClusterQueue": ".spec.clusterQueue", **_COUNTS},
     "MultiKueueCluster": {"Connected": _condition("Active")},
+    "Tenant": {"Parent": ".spec.parent", "Converted": ".status.converted", **_ACTIVE},
     "Workload": {
         "Queue": ".spec.queueName",
         "Reserved in": ".status.admission.clusterQueue",

@@ -16,6 +16,8 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 MAX_RUN_TIME_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
 GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"
+TENANT_LABEL = "roadstead.dev/tenant"
+DEFAULT_QUEUE_LABEL = "roadstead.dev/default-queue"
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 _LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from roadstead.api import kueue, notifications, ocm, pod_objects, settings, validation
+from roadstead.api import kueue, notifications, ocm, pod_objects, settings, tenants, validation
 from roadstead.api.annotations import check_annotations
 from roadstead.api.decode import convert, without_nulls
 from roadstead.api.documents import Manifest
@@ -42,6 +42,8 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[str]] | None]] = {
     "JobKind": (pod_objects.JobKind, pod_objects.check_job_kind),
     "Access": (kueue.Access, validation.check_access),
     "NotificationTarget": (notifications.NotificationTarget, notifications.check_target),
+    "Tenant": (tenants.Tenant, tenants.check_tenant),
+    "TenantConversion": (tenants.TenantConversion, tenants.check_conversion),
     "Cordon": (kueue.Cordon, None),
     "AddOnPlacementScore": (ocm.AddOnPlacementScore, ocm.check_score),
     "ManagedCluster": (ocm.ManagedCluster, ocm.check_managed_cluster),
@@ -119,7 +121,9 @@ def _check_metadata(kind: str, metadata: Metadata) -> Metadata:
         return msgspec.structs.replace(metadata, name=CONFIGURATION_NAME, generate_name="")
     if not metadata.name:
         raise InvalidError("metadata.name", "is required")
-    (check_dns_label if kind == "Namespace" else check_name)(metadata.name, "metadata.name")
+    (check_dns_label if kind in ("Namespace", "Tenant") else check_name)(metadata.name, "metadata.name")
+    if kind == "TenantConversion" and metadata.name != tenants.CONVERSION_NAME:
+        raise InvalidError("metadata.name", f"must be {tenants.CONVERSION_NAME}, since there is only one")
     if kind == "PlacementDecision" and not metadata.labels.get(ocm.PLACEMENT_LABEL):
         raise InvalidError(f"metadata.labels[{ocm.PLACEMENT_LABEL}]", "is required, to name its Placement")
     return metadata

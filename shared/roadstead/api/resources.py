@@ -78,6 +78,8 @@ CONFIGURATION_RESOURCES = (
     Resource("JobKind", "jobkinds", CLUSTERS.api_version),
     Resource("Access", "accesses", CLUSTERS.api_version),
     Resource("NotificationTarget", "notificationtargets", CLUSTERS.api_version),
+    Resource("Tenant", "tenants", CLUSTERS.api_version),
+    Resource("TenantConversion", "tenantconversions", CLUSTERS.api_version),
     Resource("Cordon", "cordons", CLUSTERS.api_version),
     Resource("AddOnPlacementScore", "addonplacementscores", f"{_OCM}/v1alpha1", True),
     Resource("ManagedCluster", "managedclusters", f"{_OCM}/v1", short_names=("mcl",)),

@@ -24,7 +24,7 @@ def check_resource_flavor(flavor: kueue.ResourceFlavor) -> list[str]:
     for index, taint in enumerate(spec.node_taints):
         check_label_key(taint.key, f"spec.nodeTaints[{index}].key")
         check_label_value(taint.value, f"spec.nodeTaints[{index}].value")
-    _check_unique((f"{taint.key}:{taint.effect}" for taint in spec.node_taints), "spec.nodeTaints")
+    check_unique((f"{taint.key}:{taint.effect}" for taint in spec.node_taints), "spec.nodeTaints")
     for index, toleration in enumerate(spec.tolerations):
         toleration.check(f"spec.tolerations[{index}]")
     return []
@@ -34,7 +34,7 @@ def check_topology(topology: kueue.Topology) -> list[str]:
     labels = [level.node_label for level in topology.spec.levels]
     for index, label in enumerate(labels):
         check_label_key(label, f"spec.levels[{index}].nodeLabel")
-    _check_unique(labels, "spec.levels")
+    check_unique(labels, "spec.levels")
     if "kubernetes.io/hostname" in labels[:-1]:
         raise InvalidError("spec.levels", "kubernetes.io/hostname may only be the lowest level")
     return []
@@ -47,7 +47,7 @@ def check_cluster_queue(queue: kueue.ClusterQueue) -> list[str]:
     if spec.cohort_name:
         check_name(spec.cohort_name, "spec.cohortName")
     _check_resource_groups(spec.resource_groups, "" if spec.cohort_name else "a cohort", is_queue=True)
-    _check_weight(spec.fair_sharing)
+    check_weight(spec.fair_sharing.weight)
     _check_admission_checks(spec)
     preemption, fungibility = spec.preemption, spec.flavor_fungibility
     if preemption.borrow_within_cohort.policy != "Never" and preemption.reclaim_within_cohort == "Never":
@@ -74,13 +74,13 @@ def check_cohort(cohort: kueue.Cohort) -> list[str]:
     if spec.parent_name:
         check_name(spec.parent_name, "spec.parentName")
     _check_resource_groups(spec.resource_groups, "" if spec.parent_name else "a parentName", is_queue=False)
-    _check_weight(spec.fair_sharing)
+    check_weight(spec.fair_sharing.weight)
     return []
 
 
 def check_local_queue(queue: kueue.LocalQueue) -> list[str]:
     check_name(queue.spec.cluster_queue, "spec.clusterQueue")
-    _check_weight(queue.spec.fair_sharing)
+    check_weight(queue.spec.fair_sharing.weight)
     return []
 
 
@@ -101,7 +101,7 @@ def check_admission_check(check: kueue.AdmissionCheck) -> list[str]:
 def check_multikueue_config(config: kueue.MultiKueueConfig) -> list[str]:
     for index, name in enumerate(config.spec.clusters):
         check_name(name, f"spec.clusters[{index}]")
-    _check_unique(config.spec.clusters, "spec.clusters")
+    check_unique(config.spec.clusters, "spec.clusters")
     return []
 
 
@@ -115,7 +115,7 @@ def check_multikueue_cluster(cluster: kueue.MultiKueueCluster) -> list[str]:
     return []
 
 
-def _check_unique(names: Iterable[str], field: str) -> None:
+def check_unique(names: Iterable[str], field: str) -> None:
     seen = set()
     for name in names:
         if name in seen:
@@ -123,9 +123,9 @@ def _check_unique(names: Iterable[str], field: str) -> None:
         seen.add(name)
 
 
-def _check_weight(fair_sharing: kueue.FairSharing) -> None:
-    if 0 < parse_quantity(fair_sharing.weight, "spec.fairSharing.weight") <= Fraction(1, 10**9):
-        raise InvalidError("spec.fairSharing.weight", "must be 0 or greater than 1n")
+def check_weight(weight: kueue.Quantity, field: str = "spec.fairSharing.weight") -> None:
+    if 0 < parse_quantity(weight, field) <= Fraction(1, 10**9):
+        raise InvalidError(field, "must be 0 or greater than 1n")
 
 
 def _check_admission_checks(spec: kueue.ClusterQueueSpec) -> None:
@@ -137,7 +137,7 @@ def _check_admission_checks(spec: kueue.ClusterQueueSpec) -> None:
         for flavor in rule.on_flavors:
             if flavor not in flavors:
                 raise InvalidError(f"{field}[{index}].onFlavors", f"the queue has no flavor {quoted(flavor)}")
-    _check_unique((rule.name for rule in rules), field)
+    check_unique((rule.name for rule in rules), field)
 
 
 def _check_resource_groups(groups: tuple[kueue.ResourceGroup, ...], lacks: str, *, is_queue: bool) -> None:
@@ -150,8 +150,8 @@ def _check_resource_groups(groups: tuple[kueue.ResourceGroup, ...], lacks: str, 
             check_label_key(resource, f"{field}.coveredResources")
         resources += group.covered_resources
         flavors += (flavor.name for flavor in group.flavors)
-        _check_unique(resources, f"{field}.coveredResources")
-        _check_unique(flavors, f"{field}.flavors")
+        check_unique(resources, f"{field}.coveredResources")
+        check_unique(flavors, f"{field}.flavors")
         if len(group.flavors) * len(group.covered_resources) > 512:
             raise InvalidError(field, "has more than 512 combinations of flavor and resource")
         for position, flavor in enumerate(group.flavors):

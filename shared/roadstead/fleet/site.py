@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from roadstead.admission.job import Job, shape_of
 from roadstead.api import kueue, pod_objects
 from roadstead.api.catalog import Catalog
@@ -136,6 +138,17 @@ class Site:
 
     def fallback_queue(self, job: Posting) -> str:
         return job.cluster_queue if self.has_quota else _OPEN_QUEUE
+
+    def for_own_kueue(self, job: Posting) -> Posting:
+        """Kueue knows no default queue, so it is told a LocalQueue of the namespace that leads there."""
+        catalog = self.shown
+        if catalog is None or catalog.local_queue(job.namespace, job.local_queue):
+            return job
+        default = catalog.default_queue()
+        for item in catalog.every("LocalQueue") if default else ():
+            if (item.metadata.namespace, item.body.spec.cluster_queue) == (job.namespace, default):
+                return replace(job, local_queue=item.metadata.name)
+        return job
 
     def job_for(self, job: Posting) -> Job:
         shape, fallback = shape_of(job.pod_sets), self.fallback_queue(job)

@@ -17,6 +17,7 @@ from roadstead.jobs.paths import put, without
 from roadstead.jobs.pod import Pod
 from roadstead.jobs.pods import TOPOLOGY_GATE, with_gate
 from roadstead.jobs.submission import DEFAULT_QUEUE, local_queue_of
+from roadstead.jobs.tenancy import named_queue, no_queue
 from roadstead.jobs.train import MissingRuntimeError
 
 _QUEUE_FIELD = f"metadata.labels[{meta.QUEUE_LABEL}]"
@@ -53,12 +54,13 @@ class Review:
             return item
         item, namespace = unmarked(item), item["metadata"]["namespace"]
         if not labels_of(item).get(meta.QUEUE_LABEL):
-            if not has_default_queue:
+            tenant = named_queue(labels_of(item), namespace, self.keeper.catalog)
+            if not (tenant or has_default_queue):
                 problem = (
                     f"is required in namespace {namespace}, which has no LocalQueue called {DEFAULT_QUEUE}"
                 )
-                raise InvalidError(_QUEUE_FIELD, problem)
-            item = put(item, ("metadata", "labels", meta.QUEUE_LABEL), DEFAULT_QUEUE)
+                raise no_queue(namespace, self.keeper.catalog, problem)
+            item = put(item, ("metadata", "labels", meta.QUEUE_LABEL), tenant or DEFAULT_QUEUE)
         queue = labels_of(item)[meta.QUEUE_LABEL]
         if direct.may_delegate(self.kind, item) and self.keeper.sends_away(namespace, queue):
             item = put(item, self.kind.managed_by, direct.MANAGED_BY)

@@ -30,7 +30,13 @@ GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 
 _GROUP = BY_KIND["PodGroup"]
 _MEMBERS = ("spec", "pods")
-_SHARED_LABELS = (GROUP_LABEL, meta.QUEUE_LABEL, meta.PRIORITY_LABEL, meta.MAX_RUN_TIME_LABEL)
+_SHARED_LABELS = (
+    GROUP_LABEL,
+    meta.QUEUE_LABEL,
+    meta.TENANT_LABEL,
+    meta.PRIORITY_LABEL,
+    meta.MAX_RUN_TIME_LABEL,
+)
 
 
 class Pod(JobKind):

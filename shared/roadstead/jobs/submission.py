@@ -21,6 +21,7 @@ from roadstead.jobs.paths import dig
 from roadstead.jobs.pod import PodGroup, group_of
 from roadstead.jobs.pods import PodSet
 from roadstead.jobs.rules import enforce, traits_of
+from roadstead.jobs.tenancy import named_queue, no_queue
 
 # A job's name becomes a label on its pods.
 MAX_NAME_LENGTH = 63
@@ -114,13 +115,13 @@ def local_queue_of(job: Submission, catalog: Catalog) -> str:
         raise InvalidError(
             "kind", f"is switched off: the Configuration's integrations.frameworks lacks {framework}"
         )
-    name = str(job.metadata.labels.get(meta.QUEUE_LABEL, ""))
+    name = named_queue(job.metadata.labels, job.metadata.namespace, catalog)
     local = catalog.local_queue(job.metadata.namespace, name or DEFAULT_QUEUE)
     if local is None and not name:
         problem = (
             f"is required, since namespace {job.metadata.namespace} has no LocalQueue called {DEFAULT_QUEUE}"
         )
-        raise InvalidError(f"metadata.labels[{meta.QUEUE_LABEL}]", problem)
+        raise no_queue(job.metadata.namespace, catalog, problem)
     if local is not None and job.traits and (queue := catalog.get("ClusterQueue", local.cluster_queue)):
         enforce(queue, job.footprint, job.traits)
     return name or DEFAULT_QUEUE

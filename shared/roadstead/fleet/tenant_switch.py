@@ -1,0 +1,64 @@
+"""Converting a subtree of tenants or rolling it back, and whom that would preempt."""
+
+from roadstead.admission.engine import Engine
+from roadstead.admission.job import Evicted, State
+from roadstead.api.catalog import Catalog
+from roadstead.api.objects import ConfigObject, read_object
+from roadstead.api.resources import BY_KIND
+from roadstead.api.tenant_tree import Branch
+from roadstead.api.tenants import CONVERSION_NAME
+from roadstead.fleet.automated import with_automated_quotas
+from roadstead.fleet.fleet_map import FleetMap
+from roadstead.protocol.messages import Question, Topic
+from roadstead.protocol.records import Part
+
+
+class Preemption(Part, frozen=True):
+    namespace: str
+    name: str
+    kind: str
+    tenant: str
+    reason: str
+
+
+QUOTA_PREVIEW = Topic("roadstead.ask.quota.preview", Question, dict[str, list[Preemption]])
+"""Each item asked about is `convert/TENANT` or `rollback/TENANT`."""
+
+
+def switched(catalog: Catalog, top: Branch, converted: bool) -> ConfigObject:
+    """The TenantConversion once `top` and all under it are switched. Tenants that are gone are dropped."""
+    tenancy, under = catalog.tenancy, {each.name for each in top.downward()}
+    kept = {
+        name: on for name, on in tenancy.switches.items() if name in tenancy.branches and name not in under
+    }
+    head = {"apiVersion": BY_KIND["TenantConversion"].api_version, "kind": "TenantConversion"}
+    spec = {"tenants": kept | {top.name: converted}}
+    return read_object(head | {"metadata": {"name": CONVERSION_NAME}, "spec": spec})
+
+
+def preemptions(
+    engine: Engine, fleet: FleetMap, top: Branch, converted: bool, now: float
+) -> list[Preemption]:
+    """Plays the switch on a copy of the engine, in which victims stop together and no job ends or arrives."""
+    after = FleetMap(fleet.catalog.plus([switched(fleet.catalog, top, converted)]), fleet.index)
+    *_, root = top.upward()
+    copy = engine.fork(with_automated_quotas(after), after, {each.name for each in root.downward()})
+    running = {uid for uid, job in copy.jobs.items() if job.state is State.RUNNING}
+    found = []
+    while evictions := _settle(copy, now):
+        for eviction in evictions:
+            job = eviction.job
+            if job.uid in running and job.admission is not None:
+                running.remove(job.uid)
+                found.append(
+                    Preemption(job.namespace, job.name, job.kind, job.admission.queue, eviction.message)
+                )
+            copy.release(job, requeue_at=now)
+    return found
+
+
+def _settle(engine: Engine, now: float) -> list[Evicted]:
+    evictions: list[Evicted] = []
+    while decisions := engine.schedule(now):
+        evictions += (each for each in decisions if isinstance(each, Evicted))
+    return evictions

@@ -1,0 +1,44 @@
+"""Which tenant a job is charged to."""
+
+from collections.abc import Mapping
+
+from roadstead.api.catalog import Catalog
+from roadstead.api.meta import QUEUE_LABEL, TENANT_LABEL
+from roadstead.errors import InvalidError, quoted
+
+_FIELD = f"metadata.labels[{TENANT_LABEL}]"
+
+
+def named_queue(labels: Mapping[str, str], namespace: str, catalog: Catalog) -> str:
+    """The LocalQueue that a job's labels or its namespace's tenant give it. Empty if neither does."""
+    queue, name = labels.get(QUEUE_LABEL, ""), labels.get(TENANT_LABEL, "")
+    if not catalog.has_tenants and (queue or not name):  # The label may then be somebody's own.
+        return queue
+    if queue and not name:
+        return queue
+    tenancy = catalog.tenancy
+    if name:
+        if (branch := tenancy.branches.get(name)) is None:
+            raise InvalidError(_FIELD, f"Tenant {quoted(name)} does not exist")
+        if namespace not in branch.spec.all_namespaces:
+            raise InvalidError(_FIELD, f"Tenant {name} does not have the namespace {namespace}")
+        if queue not in ("", name):
+            raise InvalidError(_FIELD, f"its queue is {name}, but {QUEUE_LABEL} says {quoted(queue)}")
+    elif len(owners := tenancy.owners.get(namespace, ())) > 1:
+        raise InvalidError(_FIELD, f"is required, since several tenants claim the namespace {namespace}")
+    elif owners:
+        branch = owners[0]
+    else:
+        return ""
+    if branch.displaced is not None:
+        raise InvalidError("", branch.displaced.message)
+    return branch.name
+
+
+def no_queue(namespace: str, catalog: Catalog, problem: str) -> InvalidError:
+    """For a job that nothing gives a queue. `problem` is what to say of its queue label."""
+    if catalog.has_tenants:
+        if any(namespace in each.spec.shared_namespaces for each in catalog.tenancy.branches.values()):
+            return InvalidError(_FIELD, f"is required, since tenants share the namespace {namespace}")
+        problem += ", and no Tenant lists it"
+    return InvalidError(f"metadata.labels[{QUEUE_LABEL}]", problem)
