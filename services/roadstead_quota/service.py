@@ -9,12 +9,13 @@ from roadstead.bus.connection import Bus, BusSettings, persist
 from roadstead.bus.lease import Election
 from roadstead.bus.shell import Shell
 from roadstead.bus.terms import lead_one_term, serve_in_terms
+from roadstead.fleet.tenant_switch import QUOTA_PREVIEW
 from roadstead.protocol.messages import QUOTA_JOBS, QUOTA_STATUS
 from roadstead.protocol.streams import ATTEMPTS, CLUSTERS, DECISIONS, LEDGER, OBJECTS, PRESENCE, WORKLOADS
 from roadstead.telemetry.metrics import showing
 from roadstead.telemetry.tracing import begin_trace
 from roadstead_quota import metrics
-from roadstead_quota.answers import explain_jobs, report_status
+from roadstead_quota.answers import explain_jobs, preview_switches, report_status
 from roadstead_quota.machine import QuotaMachine
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ async def _lead(bus: Bus, election: Election) -> None:
             await shell.follow(stream)
         await shell.serve_fresh(QUOTA_JOBS, partial(explain_jobs, machine))
         await shell.serve_fresh(QUOTA_STATUS, partial(report_status, machine))
+        await shell.serve_fresh(QUOTA_PREVIEW, partial(preview_switches, machine))
         log.info("ready, with %d reservations", len(machine.ledger.reservations))
         with showing(partial(metrics.read_gauges, machine)):
             await shell.run()
