@@ -6,6 +6,7 @@ from pathlib import Path
 from roadstead import __version__
 from roadstead_cli.flags import AddCommand, port, setting
 from roadstead_cli.service_arguments import bus_commands, service_commands
+from roadstead_cli.tenant_arguments import tenant_commands
 
 _FILE_HELP = "a file, a folder, or - for standard input"
 _RECURSIVE_HELP = "read folders within folders too"
@@ -26,6 +27,7 @@ def parse_arguments(words: list[str]) -> Namespace:
         bus_commands,
     ):
         declare(add)
+    tenant_commands(_commands_of(add("tenants", "", "Convert tenants to shared quota, or roll them back")))
     # As with kubectl, names may come after flags.
     args, rest = parser.parse_known_args(["--prefix=true" if word == "--prefix" else word for word in words])
     if rest and (not hasattr(args, "targets") or any(word.startswith("-") for word in rest)):

@@ -182,6 +182,14 @@ _COLUMNS: dict[str, list[Column]] = {
     ],
     "ClusterQueue": [("COHORT", field("spec", "cohortName")), *USE],
     "Cohort": USE,
+    "Tenant": [
+        ("PARENT", field("spec", "parent")),
+        ("RESERVED", lambda item: _pairs(field("spec", "reserved", default={})(item))),
+        ("SHARED LIMIT", lambda item: _pairs(field("spec", "sharedLimit", default={})(item))),
+        ("WEIGHT", field("spec", "weight", default=1)),
+        ("CONVERTED", field("status", "converted")),
+        ("STATUS", _activity),
+    ],
     "LocalQueue": [("CLUSTERQUEUE", field("spec", "clusterQueue")), *_COUNTS, ("STATUS", _activity)],
     "AdmissionCheck": [("CONTROLLER", field("spec", "controllerName")), ("STATUS", _activity)],
     "MultiKueueCluster": [("CONNECTED", _active("status"))],
@@ -203,7 +211,9 @@ _WIDE_COLUMNS: dict[str, list[Column]] = {
         ("QUEUES", lambda item: ",".join(item["spec"].get("queues") or ["<none>"])),
     ],
     "ClusterQueue": [("STRATEGY", field("spec", "queueingStrategy", default="BestEffortFIFO")), _MESSAGE],
-    **{kind: [_MESSAGE] for kind in ("Cohort", "LocalQueue", "AdmissionCheck", "MultiKueueCluster")},
+    **{
+        kind: [_MESSAGE] for kind in ("Cohort", "LocalQueue", "AdmissionCheck", "MultiKueueCluster", "Tenant")
+    },
 }
 
 
