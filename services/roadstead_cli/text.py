@@ -3,13 +3,10 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
 
-import yaml
+from roadstead.api.yaml_writer import to_yaml as to_yaml
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-# Text that YAML 1.2 or kubectl would read as something else, though PyYAML would not.
-_AMBIGUOUS = re.compile(r"[yYnN]|[-+]?(0o[0-7]+|[0-9_]+|(\.[0-9]+|[0-9]+\.?[0-9]*)([eE][-+]?[0-9]+)?)")
 
 
 def printable(value: object) -> str:
@@ -49,13 +46,3 @@ def age(start: str | None, end: str | None = None) -> str:
         if seconds < limit:
             return f"{seconds // size}{unit}"
     return f"{seconds // 86400}d"
-
-
-def to_yaml(value: object) -> str:
-    dumper: Any = type("Dumper", (getattr(yaml, "CSafeDumper", yaml.SafeDumper),), {})
-    dumper.add_representer(str, _represent_text)
-    return str(yaml.dump(value, Dumper=dumper, allow_unicode=True, width=2**16))
-
-
-def _represent_text(dumper: Any, text: str) -> Any:
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"' if _AMBIGUOUS.fullmatch(text) else None)
