@@ -125,7 +125,9 @@ class AgentMachine(Machine):
             each.name: PodPatch(each.count, placement, self.runs.marks(offer.job))
             for each, placement in pairs
         }
-        return offer.job, self.runs.manifest(offer.job, offer.terms, patches, self.site)
+        return self.site.for_own_kueue(offer.job), self.runs.manifest(
+            offer.job, offer.terms, patches, self.site
+        )
 
     def _configure(self) -> None:
         site = self._configured = self.site

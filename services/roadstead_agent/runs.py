@@ -379,7 +379,7 @@ class Runs:
         ):  # What the cluster's owner allows was judged by these.
             raise InvalidError("metadata", "it is not the job that was offered")
         manifest = site.environment.kinds[job.kind].place(manifest, patches, site.environment)
-        return for_kueue(manifest, job) if self._asks_kueue else manifest
+        return for_kueue(manifest, site.for_own_kueue(job)) if self._asks_kueue else manifest
 
 
 def counts_below(job: Posting | None, admission: Admission | None) -> dict[str, int]:

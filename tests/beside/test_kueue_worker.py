@@ -6,6 +6,7 @@ from tests.support import kinds
 from tests.support.hubs import Tenant
 from tests.support.manifests import condition, flavor, job, local_queue, priority_class, queues
 from tests.support.processes import until
+from tests.support.tenants import tenant, tenant_job
 from tests.support.two_clusters import add_kubernetes_agent
 
 pytestmark = pytest.mark.hub
@@ -112,3 +113,15 @@ async def test_a_job_that_the_api_server_finds_invalid_fails_without_asking_kueu
         job("j", namespace=team.name, container={"volumeMounts": [{"name": "no", "mountPath": "/x"}]})
     )
     assert "volumeMounts" in condition(await fleet.wait("j", namespace="invalid"), "Finished")["message"]
+
+
+@pytest.mark.ui
+async def test_a_tenants_job_is_put_to_kueue_under_the_workers_default_queue(fleet, cluster):
+    team = await Tenant(cluster, "usual").set_up()
+    await cluster.kubectl("label", "cq/usual", "roadstead.dev/default-queue=true")
+    add_kubernetes_agent(fleet, "usual", cluster, "--admission", "kueue")
+    await fleet.ready(tenant("vision", cpu=1, namespaces=["usual"]), tenant_job("j", "usual"))
+    workload = await petition(team)
+    await admit(team, workload, "j")
+    assert workload["spec"]["queueName"] == (await team.job("j"))["metadata"]["labels"][kinds.QUEUE] == "main"
+    await cluster.kubectl("label", "cq/usual", "roadstead.dev/default-queue-")
