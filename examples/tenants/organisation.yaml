@@ -40,7 +40,7 @@ spec:
   reserved: {cpu: 6, memory: 24Gi}
   sharedLimit: {cpu: 0, memory: 0} # It lends, and never borrows.
 ---
-# Weights count only under fair sharing.
+# Weights count only under fair sharing. This replaces any Configuration that the fleet has.
 apiVersion: config.kueue.x-k8s.io/v1beta2
 kind: Configuration
 fairSharing:
