@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from roadstead.admission.explain import Explainer, Wait
 from roadstead.admission.job import Job
@@ -10,7 +10,7 @@ from roadstead.admission.tree import Node
 from roadstead.api.catalog import Problem
 from roadstead.api.documents import Manifest
 from roadstead.api.quantity import LARGEST, format_amount
-from roadstead.fleet.tenant_switch import Preemption, preemptions
+from roadstead.fleet.tenant_switch import Preemption, preview
 from roadstead.protocol.messages import Question
 from roadstead.protocol.records import requeue_time
 from roadstead_quota.machine import QuotaMachine, retry_time
@@ -33,13 +33,15 @@ def explain_jobs(machine: QuotaMachine, question: Question, now: float) -> dict[
     return views
 
 
-def preview_switches(machine: QuotaMachine, question: Question, now: float) -> dict[str, list[Preemption]]:
-    answers = {}
+def prepare_previews(
+    machine: QuotaMachine, question: Question, now: float
+) -> Callable[[], dict[str, list[Preemption]]]:
+    previews = {}
     for switch in question.about:
         verb, _, name = switch.partition("/")
         if top := machine.fleet.catalog.tenancy.branches.get(name):
-            answers[switch] = preemptions(machine.engine, machine.fleet, top, verb == "convert", now)
-    return answers
+            previews[switch] = preview(machine.engine, machine.fleet, top, verb == "convert")
+    return lambda: {switch: play(now) for switch, play in previews.items()}
 
 
 class _Tally:

@@ -9,13 +9,13 @@ from roadstead.bus.connection import Bus, BusSettings, persist
 from roadstead.bus.lease import Election
 from roadstead.bus.shell import Shell
 from roadstead.bus.terms import lead_one_term, serve_in_terms
-from roadstead.fleet.tenant_switch import QUOTA_PREVIEW
-from roadstead.protocol.messages import QUOTA_JOBS, QUOTA_STATUS
+from roadstead.fleet.tenant_switch import QUOTA_PREVIEW, Preemption
+from roadstead.protocol.messages import QUOTA_JOBS, QUOTA_STATUS, Question
 from roadstead.protocol.streams import ATTEMPTS, CLUSTERS, DECISIONS, LEDGER, OBJECTS, PRESENCE, WORKLOADS
 from roadstead.telemetry.metrics import showing
 from roadstead.telemetry.tracing import begin_trace
 from roadstead_quota import metrics
-from roadstead_quota.answers import explain_jobs, preview_switches, report_status
+from roadstead_quota.answers import explain_jobs, prepare_previews, report_status
 from roadstead_quota.machine import QuotaMachine
 
 log = logging.getLogger(__name__)
@@ -38,10 +38,15 @@ async def _lead(bus: Bus, election: Election) -> None:
             await shell.follow(stream)
         await shell.serve_fresh(QUOTA_JOBS, partial(explain_jobs, machine))
         await shell.serve_fresh(QUOTA_STATUS, partial(report_status, machine))
-        await shell.serve_fresh(QUOTA_PREVIEW, partial(preview_switches, machine))
+        await shell.serve(QUOTA_PREVIEW, partial(_preview, shell, machine))
         log.info("ready, with %d reservations", len(machine.ledger.reservations))
         with showing(partial(metrics.read_gauges, machine)):
             await shell.run()
+
+
+async def _preview(shell: Shell, machine: QuotaMachine, question: Question) -> dict[str, list[Preemption]]:
+    """On a large tree it takes longer than the lease lasts."""
+    return await asyncio.to_thread(await shell.when_fresh(partial(prepare_previews, machine), question))
 
 
 async def _fence(bus: Bus, shell: Shell, machine: QuotaMachine) -> None:

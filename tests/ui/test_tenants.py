@@ -17,7 +17,7 @@ from roadstead.protocol import streams
 from roadstead.protocol.machine import Write
 from roadstead.protocol.messages import Question
 from roadstead_intake.plan import Planner, object_write
-from roadstead_quota.answers import preview_switches
+from roadstead_quota.answers import prepare_previews
 from tests.support.manifests import (
     cluster_queue,
     cohort,
@@ -318,7 +318,7 @@ def test_the_preview_names_exactly_the_jobs_that_are_then_preempted_and_changes_
         world = busy_world(seed)
         before, quota = running(world), world.services["quota"].machine
         attempts = {name: world.standing(name).held.attempt for name in before}
-        victims = preview_switches(quota, Question(("convert/org",)), world.now)["convert/org"]
+        victims = prepare_previews(quota, Question(("convert/org",)), world.now)()["convert/org"]
         assert running(world) == before
         switch(world, "org", True)
         run_with_victims_stopping_together(world, quota)

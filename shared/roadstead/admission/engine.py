@@ -47,14 +47,17 @@ class Engine:
         self._timed: dict[Tree, None] = {}
         self._outdated = False
         self._default_queue = ""
+        self._inherited: list[Job] = []
+        """In a fork, the jobs that had preempted."""
         self._fleet: Fleet | None = None
 
     def configure(self, catalog: Catalog, fleet: Fleet | None = None) -> None:
         """Rebuild the trees. Running jobs keep what they have, even where quota was lowered."""
-        self._rebuild(catalog, fleet, self._preemptors())
+        preemptors, self._inherited = self._inherited + self._preemptors(), []
+        self._rebuild(catalog, fleet, preemptors)
 
-    def fork(self, catalog: Catalog, fleet: Fleet | None, queues: Container[str]) -> "Engine":
-        """A copy of a manager's engine as `configure` would leave it. Only jobs of `queues` wait in it."""
+    def fork(self, queues: Container[str]) -> "Engine":
+        """A copy of a manager's engine, which must be configured next. Only jobs of `queues` wait in it."""
         other = Engine()
         other.history.consumed = dict(self.history.consumed)
         other.history.sampled_at = self.history.sampled_at
@@ -64,9 +67,7 @@ class Engine:
             for uid, job in self.jobs.items()
             if job.state in BOOKED_NOW or (job.queue is not None and job.queue.name in queues)
         }
-        other._rebuild(
-            catalog, fleet, [other.jobs[job.uid] for job in self._preemptors() if job.uid in other.jobs]
-        )
+        other._inherited = [other.jobs[job.uid] for job in self._preemptors() if job.uid in other.jobs]
         return other
 
     def _preemptors(self) -> list[Job]:

@@ -101,17 +101,16 @@ class Shell:
         await self._bus.client.subscribe(topic.subject, cb=receive)
 
     async def serve_fresh(self, topic: Topic[Question, A], answer: Callable[[Question, float], A]) -> None:
+        await self.serve(topic, partial(self.when_fresh, answer))
+
+    async def when_fresh(self, answer: Callable[[Question, float], A], question: Question) -> A:
         """Answer from the machine, once it has read as far as the asker and has acted on that."""
-
-        async def when_fresh(question: Question) -> A:
-            for name, reader in self._readers.items():
-                await reader.reach(question.after.get(name, 0))
-            self._stepped.append(stepped := asyncio.get_running_loop().create_future())
-            self.wake()
-            await stepped
-            return answer(question, time.time())
-
-        await self.serve(topic, when_fresh)
+        for name, reader in self._readers.items():
+            await reader.reach(question.after.get(name, 0))
+        self._stepped.append(stepped := asyncio.get_running_loop().create_future())
+        self.wake()
+        await stepped
+        return answer(question, time.time())
 
     async def run(self) -> None:
         self._tasks.create_task(self._tick())

@@ -45,6 +45,15 @@ class ClusterIndex:
         self.version = 0
         """Rises with each change that could change where a job may go."""
 
+    def copy(self) -> "ClusterIndex":
+        other = ClusterIndex()
+        other.workers, other.decisions, other.absent = (
+            dict(self.workers),
+            dict(self.decisions),
+            set(self.absent),
+        )
+        return other
+
     def apply(self, subject: str, record: Record) -> None:
         if isinstance(record, ClusterRecord):
             self.workers[cluster_of(subject)] = Worker(record)

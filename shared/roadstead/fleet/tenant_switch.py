@@ -1,5 +1,8 @@
 """Converting a subtree of tenants or rolling it back, and whom that would preempt."""
 
+from collections.abc import Callable
+from functools import partial
+
 from roadstead.admission.engine import Engine
 from roadstead.admission.job import Evicted, State
 from roadstead.api.catalog import Catalog
@@ -36,13 +39,18 @@ def switched(catalog: Catalog, top: Branch, converted: bool) -> ConfigObject:
     return read_object(head | {"metadata": {"name": CONVERSION_NAME}, "spec": spec})
 
 
-def preemptions(
-    engine: Engine, fleet: FleetMap, top: Branch, converted: bool, now: float
-) -> list[Preemption]:
-    """Plays the switch on a copy of the engine, in which victims stop together and no job ends or arrives."""
-    after = FleetMap(fleet.catalog.plus([switched(fleet.catalog, top, converted)]), fleet.index)
+def preview(
+    engine: Engine, fleet: FleetMap, top: Branch, converted: bool
+) -> Callable[[float], list[Preemption]]:
+    """What it returns works on copies alone, so it may run in a thread while the engine goes on."""
+    after = FleetMap(fleet.catalog.plus([switched(fleet.catalog, top, converted)]), fleet.index.copy())
     *_, root = top.upward()
-    copy = engine.fork(with_automated_quotas(after), after, {each.name for each in root.downward()})
+    return partial(_preemptions, engine.fork({each.name for each in root.downward()}), after)
+
+
+def _preemptions(copy: Engine, fleet: FleetMap, now: float) -> list[Preemption]:
+    """Victims stop together, and no job ends or arrives."""
+    copy.configure(with_automated_quotas(fleet), fleet)
     running = {uid for uid, job in copy.jobs.items() if job.state is State.RUNNING}
     found = []
     while evictions := _settle(copy, now):
