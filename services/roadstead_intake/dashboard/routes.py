@@ -1,5 +1,174 @@
 """The routes that feed the dashboard."""
 
-from roadstead_intake.route import Route
+import time
+from collections import Counter
 
-ROUTES: tuple[Route, ...] = ()
+import msgspec
+from aiohttp import web
+
+from roadstead.errors import ForbiddenError, InvalidError
+from roadstead.protocol.messages import DISPATCH_ROUNDS, QUOTA_JOBS
+from roadstead_intake.access import ROLES, Namespaces, redacted
+from roadstead_intake.dashboard.history import POINTS, STEPS, HistoryPoint
+from roadstead_intake.dashboard.index import State, state_of
+from roadstead_intake.dashboard.observer import OBSERVER
+from roadstead_intake.dashboard.quota_tree import QuotaNode
+from roadstead_intake.dashboard.search import Search
+from roadstead_intake.reads import Reads
+from roadstead_intake.render import timestamp, wait_of
+from roadstead_intake.requests import CALLER, STORE, json_response, read_count, read_namespace
+from roadstead_intake.route import Route
+from roadstead_intake.view import Standing, workload_name
+
+_USUAL_ROWS, _MOST_ROWS = 50, 200
+_MOST_WORDS = 10
+
+
+class Session(msgspec.Struct):
+    name: str
+    roles: list[str]
+    may: dict[str, list[str] | None]
+    """For each action that is allowed, the namespaces, or null for all."""
+
+
+class JobRow(msgspec.Struct):
+    workload: str
+    namespace: str
+    name: str
+    kind: str
+    queue: str
+    state: State
+    cluster: str
+    created: str
+    requests: dict[str, int]
+    """Of all its pods: cpu in millicores, all else in whole units."""
+    remark: str
+
+
+class JobPage(msgspec.Struct):
+    items: list[JobRow]
+    total: int
+    states: dict[str, int]
+    """How many jobs pass every filter but `state`."""
+
+
+class QuotaTree(msgspec.Struct):
+    roots: list[QuotaNode]
+
+
+class QuotaHistory(msgspec.Struct):
+    start: float
+    end: float
+    step: int
+    points: list[HistoryPoint]
+
+
+async def session(request: web.Request) -> web.Response:
+    """Say who the caller is, and what it may do where."""
+    caller, may = request[CALLER], dict[str, list[str] | None]()
+    for action in ROLES["admin"]:
+        try:
+            reach = caller.reach(action)
+        except ForbiddenError:
+            continue
+        may[action] = None if reach is None else sorted(reach)
+    return json_response(Session(caller.name, sorted({each.role for each in caller.holdings}), may))
+
+
+async def jobs(request: web.Request) -> web.Response:
+    """Find a page of jobs, newest first. Each word of `search` must be in a name, kind, queue or label."""
+    store, search = request.app[STORE], _read_search(request)
+    await store.sync()
+    await request.app[OBSERVER].search(search)
+    standings = [store.view.standing(row.workload) for row in search.page]
+    remarks = await _remarks(standings, Reads(store), request[CALLER].reach("read"))
+    rows = [_job_row(each, remarks.get(each.workload.uid, "")) for each in standings]
+    return json_response(JobPage(rows, search.total, search.states))
+
+
+async def quota(request: web.Request) -> web.Response:
+    """Give the cohort tree, with what each part has reserved, borrowed and lent."""
+    await request.app[STORE].sync()
+    return json_response(QuotaTree(await request.app[OBSERVER].tree()))
+
+
+async def history(request: web.Request) -> web.Response:
+    """Give what this intake remembers of a `cohort` or a `clusterQueue`, over a `span` of 15m, 3h or 24h."""
+    query, now = request.query, time.time()
+    if (span := query.get("span", "15m")) not in STEPS:
+        raise InvalidError("span", f"must be one of {', '.join(STEPS)}")
+    if ("cohort" in query) == ("clusterQueue" in query):
+        raise InvalidError("", "give either cohort or clusterQueue")
+    node = ("Cohort", query["cohort"]) if "cohort" in query else ("ClusterQueue", query["clusterQueue"])
+    start = now - POINTS * STEPS[span]
+    points = [each for each in request.app[OBSERVER].history.points(*node, span) if each.at >= start]
+    return json_response(QuotaHistory(start, now, STEPS[span], points))
+
+
+def _read_search(request: web.Request) -> Search:
+    namespace, limit = read_namespace(request), read_count(request, "limit")
+    if len(words := tuple(request.query.get("search", "").lower().split())) > _MOST_WORDS:
+        raise InvalidError("search", f"may have at most {_MOST_WORDS} words")
+    return Search(
+        visible=request[CALLER].reach("read", namespace),
+        words=words,
+        namespace=namespace,
+        queue=request.query.get("queue", ""),
+        cluster=request.query.get("cluster", ""),
+        state=request.query.get("state", ""),
+        offset=read_count(request, "offset") or 0,
+        limit=_USUAL_ROWS if limit is None else min(limit, _MOST_ROWS),
+    )
+
+
+async def _remarks(standings: list[Standing], reads: Reads, visible: Namespaces) -> dict[str, str]:
+    """By UID, why each job waits, is being stopped, or failed."""
+    unplaced = [each for each in standings if each.placed is None]
+    waits = await reads.ask(QUOTA_JOBS, [each.workload.uid for each in unplaced if each.held is None])
+    offers = await reads.ask(DISPATCH_ROUNDS, [each.workload.uid for each in unplaced if each.held])
+    remarks = {}
+    for each in standings:
+        uid = each.workload.uid
+        if each.placed and each.placed.result:
+            remarks[uid] = each.placed.result.message if each.placed.result.outcome == "failed" else ""
+        elif each.held and each.held.eviction:
+            remarks[uid] = redacted(each.held.eviction.message, visible)
+        elif each.admission is None:
+            remarks[uid] = redacted(wait_of(each, waits.get(uid)).message, visible)
+        elif uid in offers:
+            remarks[uid] = redacted(offers[uid].message, visible)
+    return remarks
+
+
+def _job_row(standing: Standing, remark: str) -> JobRow:
+    workload, requests = standing.workload, Counter[str]()
+    for pod_set in workload.pod_sets:
+        requests.update({resource: amount * pod_set.count for resource, amount in pod_set.requests.items()})
+    return JobRow(
+        workload=workload_name(workload),
+        namespace=workload.namespace,
+        name=workload.name,
+        kind=workload.kind,
+        queue=workload.queue,
+        state=state_of(standing),
+        cluster=standing.placed.cluster if standing.placed else "",
+        created=timestamp(workload.created),
+        requests=requests,
+        remark=remark,
+    )
+
+
+_FILTERS = ("search", "namespace", "queue", "cluster", "state", "offset", "limit")
+ROUTES = (
+    Route("GET", "/v1/dashboard/session", session, "read", answer=Session),
+    Route("GET", "/v1/dashboard/jobs", jobs, "read", _FILTERS, answer=JobPage),
+    Route("GET", "/v1/dashboard/quota", quota, "read", answer=QuotaTree),
+    Route(
+        "GET",
+        "/v1/dashboard/history",
+        history,
+        "read",
+        ("cohort", "clusterQueue", "span"),
+        answer=QuotaHistory,
+    ),
+)

@@ -1,0 +1,133 @@
+"""A row for each job, newest last, and the totals that the quota page needs. Kept in step with the view."""
+
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Literal
+
+from roadstead.admission.job import Admission
+from roadstead.protocol.records import Workload, is_active
+from roadstead_intake.dashboard.history import Waits
+from roadstead_intake.view import FleetView, Standing
+
+State = Literal[
+    "Pending", "Dispatching", "Starting", "Running", "Evicting", "Deactivated", "Succeeded", "Failed"
+]
+
+_PLACE = attrgetter("created", "uid")
+
+
+@dataclass(slots=True)
+class Row:
+    created: float
+    uid: str
+    namespace: str
+    workload: Workload
+    text: str
+    """What a search looks in, in lower case."""
+    state: State = "Pending"
+    cluster: str = ""
+    held: Admission | None = None
+    admitted_at: float = 0.0
+
+
+def state_of(standing: Standing) -> State:
+    """The word that `roadstead get workloads` shows."""
+    placed, held, report = standing.placed, standing.held, standing.report
+    if placed is not None and placed.result is not None:
+        return "Succeeded" if placed.result.outcome == "succeeded" else "Failed"
+    if standing.admission is None:
+        return "Pending" if is_active(standing.workload, standing.last) else "Deactivated"
+    if held is not None and held.eviction is not None:
+        return "Evicting"
+    if placed is None:
+        return "Dispatching"
+    return "Running" if report and report.ready_at and not report.unready_since else "Starting"
+
+
+def _text(workload: Workload) -> str:
+    labels = " ".join([f"{key}={value}" for key, value in workload.labels.items()])
+    return f"{workload.namespace}/{workload.name} {workload.kind} {workload.queue} {labels}".lower()
+
+
+def _queued_at(standing: Standing, admission: Admission) -> float:
+    """A job that was evicted waits anew."""
+    endings = (past.ending.at for past in standing.last.history) if standing.last else ()
+    return max((at for at in endings if at <= admission.at), default=standing.workload.created)
+
+
+class JobIndex:
+    def __init__(self, view: FleetView, since: float) -> None:
+        """Admissions before `since` count for no wait."""
+        self._view = view
+        self._since = since
+        self._by_uid: dict[str, Row] = {}
+        self._waits: dict[str, Waits] = {}
+        self.rows: list[Row] = []
+        self.reserved: dict[str, Counter[str]] = defaultdict(Counter)
+        """By ClusterQueue, and then by `flavor/resource`."""
+        self.holding = Counter[str]()
+        self._pending = Counter[tuple[str, str]]()
+
+    def update(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            row, workload = self._by_uid.get(uid), self._view.workloads.live.get(uid)
+            if row is not None:
+                self._count(row, -1)
+            if workload is None:
+                if row is not None:
+                    del self._by_uid[uid], self.rows[bisect_left(self.rows, _PLACE(row), key=_PLACE)]
+                continue
+            row = row or self._add(workload)
+            self._fill(row, self._view.standing(workload))
+            self._count(row, 1)
+
+    def pending(self) -> Counter[str]:
+        """By ClusterQueue."""
+        pending = Counter[str]()
+        for (namespace, name), count in self._pending.items():
+            if local := self._view.catalog.local_queue(namespace, name):
+                pending[local.cluster_queue] += count
+        return pending
+
+    def take_waits(self) -> dict[str, Waits]:
+        """By ClusterQueue, of the jobs that have been given quota since the last call."""
+        waits, self._waits = self._waits, {}
+        return waits
+
+    def _add(self, workload: Workload) -> Row:
+        row = Row(workload.created, workload.uid, workload.namespace, workload, _text(workload))
+        self._by_uid[row.uid] = row
+        if self.rows and row.created <= self.rows[-1].created:
+            insort(self.rows, row, key=_PLACE)
+        else:
+            self.rows.append(row)
+        return row
+
+    def _fill(self, row: Row, standing: Standing) -> None:
+        placed, admission = standing.placed, standing.admission
+        if row.workload is not standing.workload:
+            row.workload, row.text = standing.workload, _text(standing.workload)
+        row.state = state_of(standing)
+        row.cluster = placed.cluster if placed else ""
+        row.held = None if placed and placed.result else admission
+        if admission is not None and admission.at > max(row.admitted_at, self._since):
+            row.admitted_at = admission.at
+            seconds = max(0.0, admission.at - _queued_at(standing, admission))
+            self._waits[admission.queue] = self._waits.get(admission.queue, Waits()).plus(
+                Waits(1, seconds, seconds)
+            )
+
+    def _count(self, row: Row, sign: int) -> None:
+        if row.held is not None:
+            self.holding[row.held.queue] += sign
+            reserved = self.reserved[row.held.queue]
+            for pod_set in row.held.pod_sets:
+                for resource, flavor in pod_set.flavors.items():
+                    reserved[f"{flavor}/{resource}"] += sign * pod_set.usage.get(resource, 0)
+        elif row.state == "Pending":
+            self._pending[key := (row.namespace, row.workload.queue)] += sign
+            if not self._pending[key]:
+                del self._pending[key]
