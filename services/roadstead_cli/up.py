@@ -26,6 +26,7 @@ def run(args: Namespace) -> None:
         print(
             f"Roadstead is up at {fleet.client.server}, with the workers {', '.join(fleet.layout.workers)}."
         )
+        print(f"The dashboard is at {fleet.client.server} and its token is in {data / 'context.yaml'}.")
         if fleet.layout.executor == "process":
             print(PROCESS_WARNING)
         if args.data:

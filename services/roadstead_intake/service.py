@@ -24,6 +24,7 @@ from roadstead.status_server import listen
 from roadstead.tls import SuppliedCertificate
 from roadstead_intake.admin_handlers import CREDENTIALS, HUB_CHECK
 from roadstead_intake.credentials import Credentials
+from roadstead_intake.dashboard.service import add_dashboard
 from roadstead_intake.door import Door, errors_as_json
 from roadstead_intake.identity import Identities
 from roadstead_intake.issuer import Issuer
@@ -95,6 +96,7 @@ async def _term(settings: Settings, oidc: Oidc | None, keys: Keys | None, bus: B
         tasks.create_task(_retain(store, settings.keep_seconds))
         app[SECRETS] = Secrets(settings.token)
         tasks.create_task(notify(store, app[SECRETS]))
+        add_dashboard(app, tasks)
         door = Door(identities, Limits(settings.rate))
         for route in ROUTES:
             app.router.add_route(route.method, route.path, partial(door.admit, route))
