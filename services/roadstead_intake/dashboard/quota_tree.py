@@ -74,11 +74,14 @@ class _Branch:
 
     def share_out(self) -> None:
         """A cohort pools what is idle, so nobody is the lender. Each is shown its proportion of the loans."""
+        for slot, figures in self.node.figures.items():
+            supply = self.supply[slot]
+            loans = min(supply, self.demand[slot] + figures.lent)
+            for child in self.children:
+                if spare := child.spare[slot]:  # Of what is left, so that rounding loses nothing.
+                    child.node.figures[slot].lent = lent = spare * loans // supply
+                    supply, loans = supply - spare, loans - lent
         for child in self.children:
-            for slot, spare in child.spare.items():
-                if spare:
-                    taken = min(self.supply[slot], self.demand[slot] + self.node.figures[slot].lent)
-                    child.node.figures[slot].lent = spare * taken // self.supply[slot]
             child.share_out()
 
 

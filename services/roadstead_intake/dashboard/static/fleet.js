@@ -95,7 +95,9 @@ function totals(clusters, states) {
 }
 
 function meters({ reserved, capacity = {} }) {
-  const resources = Object.keys({ ...capacity, ...reserved }).sort();
+  const resources = Object.keys({ ...capacity, ...reserved })
+    .filter((resource) => [reserved, capacity].some((each) => parseAmount(resource, each[resource])))
+    .sort();
   const meter = (resource) => {
     const [used, whole] = [reserved, capacity].map((each) => parseAmount(resource, each[resource]));
     const text = `${amount(resource, used)}${resource in capacity ? ` of ${amount(resource, whole)}` : ""} reserved`;

@@ -26,9 +26,12 @@ export function jobPage(context, namespace, name) {
   const route = path`workloads/${name}`;
   const logs = new Logs(route, namespace, context.redraw);
   let isLeaving = false;
+  let loading;
 
-  async function load() {
-    if (isLeaving) return null;
+  // While the job is being cancelled it is not read, so that "not found" never flashes up.
+  const load = () => (isLeaving ? loading : (loading = read()));
+
+  async function read() {
     const [workload, story] = await Promise.all([get(route, { namespace }), get(`${route}/explanation`, { namespace })]);
     page.title = workload.metadata.ownerReferences[0].name;
     return { workload, story };
@@ -38,6 +41,7 @@ export function jobPage(context, namespace, name) {
     const verb = isFinished ? "Delete" : "Cancel";
     async function act() {
       isLeaving = true;
+      await Promise.allSettled([loading]);
       await call("DELETE", route, { namespace }).catch((error) => {
         isLeaving = false;
         throw error;

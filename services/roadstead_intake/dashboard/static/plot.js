@@ -59,7 +59,7 @@ export function plot({ title, history, series, format, unit, cursor, point }) {
     h("div.y-axis", TICKS.map((tick) => h("span", format(tick * top)))),
     h(
       "svg",
-      { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", role: "img", "aria-label": summary, tabindex: 0 ,
+      { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", role: "img", "aria-label": summary, tabindex: 0,
         onkeydown, onpointermove, onpointerleave: release, onblur: release },
       h("path.grid", { d: TICKS.map((tick) => `M0 ${tick * SIZE}H${SIZE}`).join("") }),
       series.map(draw),

@@ -59,12 +59,13 @@ export function tenantsPage(context) {
   function row(node, lead) {
     const { name, spec, status } = node;
     const cell = (text) => h("td", { class: !text && "faint" }, text || "–");
+    const namespaces = [...(spec.namespaces ?? []), ...(spec.sharedNamespaces ?? []).map((each) => `${each} (shared)`)];
     const problem = status.conditions?.find((each) => each.type === "Active" && each.status === "False");
     return h(
       "tr",
       { key: name },
       lead(name, problem && [badge("Inactive"), h("span.problem", problem.message)]),
-      h("td.words", { class: !spec.namespaces?.length && "faint" }, spec.namespaces?.join(", ") || "–"),
+      h("td.words", { class: !namespaces.length && "faint" }, namespaces.join(", ") || "–"),
       cell(quantities(spec.reserved)),
       cell(quantities(spec.sharedLimit)),
       h("td.figure", spec.weight ?? 1),
