@@ -74,8 +74,9 @@ export function jobPage(context, namespace, name) {
           card("Timeline", null, timeline(metadata.creationTimestamp, story)),
           context.may("inspect", namespace) && logs.view(story),
           story.pods.length > 0 && pods(story.pods),
+          Object.keys(story.clusters).length > 0 && clusters(story.clusters),
         ),
-        h("div.stack", details(workload, story, isFinished), Object.keys(story.clusters).length > 0 && card("Clusters", null, facts(story.clusters))),
+        h("div.stack", details(workload, story, isFinished)),
       ),
     ];
   }
@@ -135,6 +136,11 @@ function details({ metadata, spec, status }, story, isFinished) {
       Labels: Object.keys(own).length > 0 && labels(own),
     }),
   );
+}
+
+function clusters(said) {
+  const row = ([name, text]) => h("tr", { key: name }, h("th", { scope: "row" }, name), h("td.words", sentence(text)));
+  return card("Clusters", null, table("Clusters", ["Name", "Its part"], Object.entries(said).map(row)));
 }
 
 function pods(items) {
