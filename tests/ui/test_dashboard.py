@@ -161,7 +161,7 @@ async def test_an_admin_sees_quota_and_the_fleet_drains_a_cluster_and_outlasts_a
     fleet.add_agent("east", [cluster_queue(cpu=8), local_queue("a", "main")])
     await fleet.ready(*queues("a", 2, cohortName="org"), *queues("b", 4, cohortName="org"))
     await fleet.apply(ledger.gated_job("borrower", queue="a", cpu=3, pod=QUICK_STOP))
-    await fleet.apply(*(job(f"held-{n:02}", queue="a", cpu=5) for n in range(60)))
+    await fleet.apply(*(job(f"held-{n:02}", queue="a", cpu=7) for n in range(60)))
 
     async with open_browser() as browser:
         page = await browser.open(

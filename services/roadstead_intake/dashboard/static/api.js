@@ -23,7 +23,9 @@ export const dropToken = () => sessionStorage.removeItem(KEY);
 export const path = (texts, ...names) => String.raw(texts, ...names.map(encodeURIComponent));
 
 export function queryString(query) {
-  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => value || value === 0)).toString();
+  const text = new URLSearchParams(
+    Object.entries(query).filter(([, value]) => value || value === 0),
+  ).toString();
   return text && `?${text}`;
 }
 
@@ -58,7 +60,7 @@ export const get = (route, query) => call("GET", route, query);
 export async function* follow(route, query, signal) {
   const response = await send("GET", route, query, undefined, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const { done, value } = await reader.read().catch(noAnswer);
     if (done) return;
     const lines = (rest + value).split("\n");

@@ -79,7 +79,9 @@ async function refresh() {
     if (!(error instanceof ApiError)) throw error;
     if (mine !== round) return;
     if (error.status === 401 || (error.status === 403 && !session)) {
-      return signOut(session ? `you were signed out: ${error.message}` : `that token was refused: ${error.message}`);
+      return signOut(
+        session ? `you were signed out: ${error.message}` : `that token was refused: ${error.message}`,
+      );
     }
     trouble = error.isPassing ? error.message : "";
     visit.refusal = error.isPassing ? null : error;
@@ -103,7 +105,13 @@ function signOut(problem) {
 function content({ page, data, refusal, section }) {
   if (!refusal) return page.view(data);
   const title = { 403: "You may not see this", 404: "Not found" }[refusal.status] ?? "That cannot be shown";
-  return empty("search", title, sentence(refusal.message), " ", h("a", { href: `#/${section}` }, `Back to ${section}`));
+  return empty(
+    "search",
+    title,
+    sentence(refusal.message),
+    " ",
+    h("a", { href: `#/${section}` }, `Back to ${section}`),
+  );
 }
 
 function redraw() {
@@ -112,7 +120,8 @@ function redraw() {
     const state = { ...visit, session, trouble, redraw, signOut: () => signOut("") };
     render(root, frame(state, h("div.stack", { key: visit.key }, content(visit))));
     document.title = `${visit.page.title} · Roadstead`;
-    if (hadFocus && !root.contains(document.activeElement)) root.querySelector("main").focus({ preventScroll: true });
+    if (hadFocus && !root.contains(document.activeElement))
+      root.querySelector("main").focus({ preventScroll: true });
   } else {
     render(root, signInForm(signInProblem, signIn));
     document.title = "Sign in · Roadstead";

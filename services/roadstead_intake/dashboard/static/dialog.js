@@ -8,7 +8,10 @@ import { button, notice } from "./parts.js";
 const TOAST_MS = 6000;
 
 export function toast(text, tone = "plain") {
-  const element = Object.assign(document.createElement("p"), { className: `toast ${tone}`, textContent: text });
+  const element = Object.assign(document.createElement("p"), {
+    className: `toast ${tone}`,
+    textContent: text,
+  });
   document.getElementById("toasts").append(element);
   setTimeout(() => element.remove(), TOAST_MS);
 }

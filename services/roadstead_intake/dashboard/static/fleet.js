@@ -16,7 +16,9 @@ const isConnected = (cluster) => condition(cluster, "Active")?.status === "True"
 export function fleetPage(context) {
   async function change(name, spec, outcome) {
     const cordon = { apiVersion: "roadstead.dev/v1alpha1", kind: "Cordon", metadata: { name }, spec };
-    await (spec ? call("POST", "submit", {}, cordon) : call("DELETE", path`cordons/${name}`, { ignoreNotFound: true }));
+    await (spec
+      ? call("POST", "submit", {}, cordon)
+      : call("DELETE", path`cordons/${name}`, { ignoreNotFound: true }));
     toast(`${name} is ${outcome}.`);
     await context.refresh();
   }
@@ -47,18 +49,29 @@ export function fleetPage(context) {
     const { metadata, spec, status } = cluster;
     const active = condition(cluster, "Active");
     const health = { True: "Connected", False: "Disconnected" }[active?.status] ?? "Unknown";
-    const hold = spec.draining ? (status.runningWorkloads ? "Draining" : "Drained") : spec.cordoned && "Cordoned";
+    const hold = spec.draining
+      ? status.runningWorkloads
+        ? "Draining"
+        : "Drained"
+      : spec.cordoned && "Cordoned";
     return h(
       "section.card.cluster",
       { key: metadata.name, "aria-label": metadata.name },
       h("header", h("h2", metadata.name), h("div.actions", hold && badge(hold, "warn"), badge(health))),
-      h("p.muted.small", spec.executor ? `${spec.executor} executor · version ${spec.version}` : "No agent has joined yet"),
+      h(
+        "p.muted.small",
+        spec.executor ? `${spec.executor} executor · version ${spec.version}` : "No agent has joined yet",
+      ),
       active && health !== "Connected" && notice("bad", sentence(active.message)),
       meters(status),
       labels(metadata.labels),
       h(
         "footer",
-        h("a", { href: `#/jobs${queryString({ cluster: metadata.name })}` }, `${count(status.runningWorkloads, "job")} running`),
+        h(
+          "a",
+          { href: `#/jobs${queryString({ cluster: metadata.name })}` },
+          `${count(status.runningWorkloads, "job")} running`,
+        ),
         context.may("administer") && controls(cluster),
       ),
     );
@@ -77,7 +90,16 @@ export function fleetPage(context) {
         totals(clusters, states),
         clusters.length
           ? h("div.clusters", clusters.map(clusterCard))
-          : h("div.card", empty("fleet", "No clusters yet", "A cluster appears when its agent connects. Start with ", h("code", "roadstead cluster add NAME"), ".")),
+          : h(
+              "div.card",
+              empty(
+                "fleet",
+                "No clusters yet",
+                "A cluster appears when its agent connects. Start with ",
+                h("code", "roadstead cluster add NAME"),
+                ".",
+              ),
+            ),
       ];
     },
   };
@@ -85,7 +107,12 @@ export function fleetPage(context) {
 
 function totals(clusters, states) {
   const jobs = (state) =>
-    h("a.card.total", { href: `#/jobs?state=${state}` }, h("span", `${state} jobs`), h("strong", number(states[state] ?? 0)));
+    h(
+      "a.card.total",
+      { href: `#/jobs?state=${state}` },
+      h("span", `${state} jobs`),
+      h("strong", number(states[state] ?? 0)),
+    );
   const connected = [clusters.filter(isConnected).length, h("small", ` of ${clusters.length}`)];
   return h(
     "div.totals",
@@ -101,8 +128,22 @@ function meters({ reserved, capacity = {} }) {
   const meter = (resource) => {
     const [used, whole] = [reserved, capacity].map((each) => parseAmount(resource, each[resource]));
     const text = `${amount(resource, used)}${resource in capacity ? ` of ${amount(resource, whole)}` : ""} reserved`;
-    const parts = [["own", Math.min(1, used / whole)], ["idle", 1 - used / whole]];
-    return h("div.meter", { key: resource }, h("span", resource), h("span.muted", text), whole > 0 && bar(`${resource}: ${text}`, parts));
+    const parts = [
+      ["own", Math.min(1, used / whole)],
+      ["idle", 1 - used / whole],
+    ];
+    return h(
+      "div.meter",
+      { key: resource },
+      h("span", resource),
+      h("span.muted", text),
+      whole > 0 && bar(`${resource}: ${text}`, parts),
+    );
   };
-  return h("div.meters", resources.length ? resources.map(meter) : h("p.muted", "Nothing is reserved, and it sets no quota of its own."));
+  return h(
+    "div.meters",
+    resources.length
+      ? resources.map(meter)
+      : h("p.muted", "Nothing is reserved, and it sets no quota of its own."),
+  );
 }

@@ -25,26 +25,41 @@ export function amount(resource, value) {
 
 export function amounts(values) {
   const each = ([resource, value]) =>
-    resource === "memory" ? amount(resource, value) : `${amount(resource, value)} ${resource.split("/").pop()}`;
+    resource === "memory"
+      ? amount(resource, value)
+      : `${amount(resource, value)} ${resource.split("/").pop()}`;
   return Object.entries(values).map(each).join(" · ");
 }
 
 export function quantities(values = {}) {
-  return amounts(Object.fromEntries(Object.entries(values).map(([name, text]) => [name, parseAmount(name, text)])));
+  return amounts(
+    Object.fromEntries(Object.entries(values).map(([name, text]) => [name, parseAmount(name, text)])),
+  );
 }
 
 export function duration(seconds) {
   if (seconds < 10) return `${Number(Math.max(0, seconds).toFixed(seconds < 1 ? 2 : 1))}s`;
-  const units = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["m", 60],
+    ["s", 1],
+  ];
   const first = units.findIndex(([, size]) => seconds >= size);
   const [[large, size], [small, smallSize] = []] = units.slice(first);
   const rest = small ? Math.floor((seconds % size) / smallSize) : 0;
   return `${Math.floor(seconds / size)}${large}${rest ? ` ${rest}${small}` : ""}`;
 }
 
-export const between = (start, end) => Math.floor(((end ? Date.parse(end) : Date.now()) - Date.parse(start)) / 1000);
+export const between = (start, end) =>
+  Math.floor(((end ? Date.parse(end) : Date.now()) - Date.parse(start)) / 1000);
 export const age = (start, end) => duration(between(start, end));
-export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const moment = (time) =>
+  new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 export const clock = (seconds, withSeconds) =>
-  new Date(seconds * 1000).toLocaleTimeString([], { timeStyle: withSeconds ? "medium" : "short", hourCycle: "h23" });
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? "" : ".");
+  new Date(seconds * 1000).toLocaleTimeString([], {
+    timeStyle: withSeconds ? "medium" : "short",
+    hourCycle: "h23",
+  });
+export const sentence = (text) =>
+  text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? "" : ".");

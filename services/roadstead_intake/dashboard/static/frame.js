@@ -8,11 +8,17 @@ import { otherTheme, toggleTheme } from "./theme.js";
 
 const SECTIONS = { fleet: "Fleet", quota: "Quota", jobs: "Jobs", tenants: "Tenants" };
 
-const tool = (symbol, label, onclick) => h("button.tool", { "aria-label": label, title: label, onclick }, icon(symbol));
+const tool = (symbol, label, onclick) =>
+  h("button.tool", { "aria-label": label, title: label, onclick }, icon(symbol));
 
 function account({ name, roles, may }) {
   const scope = roles.join(", ") + (may.read ? ` in ${may.read.join(", ")}` : "");
-  return h("div.account", { title: `${name}: ${scope}` }, h("strong", name), scope !== name && h("span", scope));
+  return h(
+    "div.account",
+    { title: `${name}: ${scope}` },
+    h("strong", name),
+    scope !== name && h("span", scope),
+  );
 }
 
 export function frame({ session, section, trouble, updatedAt, redraw, signOut }, content) {

@@ -19,7 +19,13 @@ function stateOf(workload) {
   const holds = (type) => condition(workload, type)?.status === "True";
   if (holds("Finished")) return condition(workload, "Finished").reason;
   if (!holds("QuotaReserved")) return workload.spec.active ? "Pending" : "Deactivated";
-  return holds("Evicted") ? "Evicting" : holds("PodsReady") ? "Running" : holds("Admitted") ? "Starting" : "Dispatching";
+  return holds("Evicted")
+    ? "Evicting"
+    : holds("PodsReady")
+      ? "Running"
+      : holds("Admitted")
+        ? "Starting"
+        : "Dispatching";
 }
 
 export function jobPage(context, namespace, name) {
@@ -32,7 +38,10 @@ export function jobPage(context, namespace, name) {
   const load = () => (isLeaving ? loading : (loading = read()));
 
   async function read() {
-    const [workload, story] = await Promise.all([get(route, { namespace }), get(`${route}/explanation`, { namespace })]);
+    const [workload, story] = await Promise.all([
+      get(route, { namespace }),
+      get(`${route}/explanation`, { namespace }),
+    ]);
     page.title = workload.metadata.ownerReferences[0].name;
     return { workload, story };
   }
@@ -56,7 +65,13 @@ export function jobPage(context, namespace, name) {
   }
 
   function view(data) {
-    const back = h("nav.crumbs", { "aria-label": "Breadcrumb" }, h("a", { href: "#/jobs" }, "Jobs"), " / ", namespace);
+    const back = h(
+      "nav.crumbs",
+      { "aria-label": "Breadcrumb" },
+      h("a", { href: "#/jobs" }, "Jobs"),
+      " / ",
+      namespace,
+    );
     if (!data) return [back];
     const { workload, story } = data;
     const state = stateOf(workload);
@@ -65,7 +80,11 @@ export function jobPage(context, namespace, name) {
     const where = `${metadata.ownerReferences[0].kind} in ${namespace}${status.clusterName ? `, on ${status.clusterName}` : ""}`;
     return [
       back,
-      heading([page.title, " ", badge(state)], where, context.may("submit", namespace) && cancelButton(isFinished)),
+      heading(
+        [page.title, " ", badge(state)],
+        where,
+        context.may("submit", namespace) && cancelButton(isFinished),
+      ),
       h(
         "div.columns",
         h(
@@ -86,7 +105,13 @@ export function jobPage(context, namespace, name) {
 }
 
 const callout = (title, tone, message, ...notes) =>
-  h("section.callout", { class: tone, "aria-label": title }, h("h2", title), h("p.lead", message), h("p.muted", notes));
+  h(
+    "section.callout",
+    { class: tone, "aria-label": title },
+    h("h2", title),
+    h("p.lead", message),
+    h("p.muted", notes),
+  );
 
 function whyItWaits({ outlook, reason, message, queue, position, lineLength }) {
   const hasQuota = reason === "WaitingForCluster";
@@ -111,12 +136,17 @@ function setback(workload, state) {
 
 function traceLink({ id, url }) {
   const text = h("code", id);
-  return /^https?:\/\//i.test(url) ? h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, text) : text;
+  return /^https?:\/\//i.test(url)
+    ? h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, text)
+    : text;
 }
 
 function details({ metadata, spec, status }, story, isFinished) {
   const podSet = ({ name, count, template }) =>
-    h("div", `${name}: ${count} × ${quantities(template.spec.containers[0].resources.requests) || "nothing"}`);
+    h(
+      "div",
+      `${name}: ${count} × ${quantities(template.spec.containers[0].resources.requests) || "nothing"}`,
+    );
   const flavors = new Set(status.admission?.podSetAssignments.flatMap((each) => Object.values(each.flavors)));
   const { "kueue.x-k8s.io/job-uid": _, ...own } = metadata.labels;
   return card(
@@ -139,7 +169,8 @@ function details({ metadata, spec, status }, story, isFinished) {
 }
 
 function clusters(said) {
-  const row = ([name, text]) => h("tr", { key: name }, h("th", { scope: "row" }, name), h("td.words", sentence(text)));
+  const row = ([name, text]) =>
+    h("tr", { key: name }, h("th", { scope: "row" }, name), h("td.words", sentence(text)));
   return card("Clusters", null, table("Clusters", ["Name", "Its part"], Object.entries(said).map(row)));
 }
 
@@ -153,5 +184,9 @@ function pods(items) {
       h("td.words", [reason, message].filter(Boolean).join(": ")),
       h("td.figure", exitCode),
     );
-  return card("Pods", null, table("Pods", ["Name", "Phase", "Reason", ["Exit code", "figure"]], items.map(row)));
+  return card(
+    "Pods",
+    null,
+    table("Pods", ["Name", "Phase", "Reason", ["Exit code", "figure"]], items.map(row)),
+  );
 }

@@ -10,9 +10,26 @@ const PAGE = 50;
 const TYPING_MS = 150;
 const CHOICES_MS = 30_000;
 const USUAL_STATES = ["Pending", "Running", "Succeeded", "Failed"];
-const STATES = ["Pending", "Dispatching", "Starting", "Running", "Evicting", "Deactivated", "Succeeded", "Failed"];
+const STATES = [
+  "Pending",
+  "Dispatching",
+  "Starting",
+  "Running",
+  "Evicting",
+  "Deactivated",
+  "Succeeded",
+  "Failed",
+];
 const FILTERS = { namespace: "Namespace", queue: "Queue", cluster: "Cluster" };
-const COLUMNS = ["Name", "State", ["Namespace", "roomy"], ["Queue", "roomy"], ["Cluster", "roomy"], ["Requests", "roomy"], ["Age", "figure"]];
+const COLUMNS = [
+  "Name",
+  "State",
+  ["Namespace", "roomy"],
+  ["Queue", "roomy"],
+  ["Cluster", "roomy"],
+  ["Requests", "roomy"],
+  ["Age", "figure"],
+];
 
 export function jobsPage(context) {
   let choices = { at: 0, namespace: [], queue: [], cluster: [] };
@@ -24,7 +41,15 @@ export function jobsPage(context) {
   async function load() {
     if (Date.now() - choices.at > CHOICES_MS) choices = await loadChoices();
     const { search, namespace, queue, cluster, state, offset } = context.query();
-    const page = await get("dashboard/jobs", { search, namespace, queue, cluster, state, offset, limit: PAGE });
+    const page = await get("dashboard/jobs", {
+      search,
+      namespace,
+      queue,
+      cluster,
+      state,
+      offset,
+      limit: PAGE,
+    });
     return { ...page, offset: Number(offset ?? 0) };
   }
 
@@ -49,19 +74,33 @@ export function jobsPage(context) {
     return h(
       "div.filters",
       { role: "search" },
-      h("label.search", icon("search"), h("input", { type: "search", "aria-label": "Search jobs", placeholder, value: typed, oninput })),
+      h(
+        "label.search",
+        icon("search"),
+        h("input", { type: "search", "aria-label": "Search jobs", placeholder, value: typed, oninput }),
+      ),
       Object.entries(FILTERS).map(choice),
     );
   }
 
   function tabs(states, chosen = "") {
     const tab = (state, title, total) =>
-      h("button.tab", { key: title, "aria-pressed": state === chosen, onclick: () => filter({ state }) }, title, " ", h("span", number(total)));
+      h(
+        "button.tab",
+        { key: title, "aria-pressed": state === chosen, onclick: () => filter({ state }) },
+        title,
+        " ",
+        h("span", number(total)),
+      );
     const shown = STATES.filter((state) => states[state] || state === chosen || USUAL_STATES.includes(state));
     return h(
       "div.tabs",
       { role: "group", "aria-label": "State" },
-      tab("", "All", Object.values(states).reduce((sum, each) => sum + each, 0)),
+      tab(
+        "",
+        "All",
+        Object.values(states).reduce((sum, each) => sum + each, 0),
+      ),
       shown.map((state) => tab(state, state, states[state] ?? 0)),
     );
   }
@@ -84,7 +123,13 @@ export function jobsPage(context) {
   function nothing(query) {
     return Object.keys(query).length
       ? empty("search", "No job matches", h("button.link", { onclick: clear }, "Clear the filters"))
-      : empty("jobs", "No jobs yet", "Submit one with ", h("code", "roadstead apply -f job.yaml"), ", and it appears here.");
+      : empty(
+          "jobs",
+          "No jobs yet",
+          "Submit one with ",
+          h("code", "roadstead apply -f job.yaml"),
+          ", and it appears here.",
+        );
   }
 
   return {
@@ -128,7 +173,9 @@ function row(job) {
       job.remark && h("p.remark", { title: job.remark }, job.remark),
     ),
     h("td", badge(job.state)),
-    [job.namespace, job.queue, job.cluster, amounts(job.requests)].map((text) => h("td.roomy", { class: !text && "faint" }, text || "–")),
+    [job.namespace, job.queue, job.cluster, amounts(job.requests)].map((text) =>
+      h("td.roomy", { class: !text && "faint" }, text || "–"),
+    ),
     h("td.figure", { title: moment(job.created) }, age(job.created)),
   );
 }

@@ -33,17 +33,32 @@ export class Logs {
     const old = this.#reading?.number === attempt.number ? this.#reading : null;
     const isDue = !old || old.control.signal.aborted || old.retryAt < Date.now();
     if (hasBegun && isDue && !document.hidden) this.#read(attempt.number, old);
-    const { lines = [], sources, note, problem, isOpen } = this.#reading?.number === attempt.number ? this.#reading : {};
+    const {
+      lines = [],
+      sources,
+      note,
+      problem,
+      isOpen,
+    } = this.#reading?.number === attempt.number ? this.#reading : {};
 
     const choose = (value) => {
       this.#chosen = value;
       this.redraw();
     };
-    const options = [["", "Latest attempt"], ...ran.map((each) => [String(each.number), `Attempt ${each.number}`])];
-    const line = ({ key, source, text }) => h("div", { key }, sources.size > 1 && h("span.source", `${source} `), text || " ");
-    const onscroll = ({ target }) => this.#stick(target.scrollHeight - target.scrollTop - target.clientHeight < 8);
+    const options = [
+      ["", "Latest attempt"],
+      ...ran.map((each) => [String(each.number), `Attempt ${each.number}`]),
+    ];
+    const line = ({ key, source, text }) =>
+      h("div", { key }, sources.size > 1 && h("span.source", `${source} `), text || " ");
+    const onscroll = ({ target }) =>
+      this.#stick(target.scrollHeight - target.scrollTop - target.clientHeight < 8);
     const after = (element) => this.#sticks && element.scrollTo(0, element.scrollHeight);
-    const silence = !hasBegun ? "No container has started yet." : isOpen ? "Nothing has been written yet." : "Nothing was written.";
+    const silence = !hasBegun
+      ? "No container has started yet."
+      : isOpen
+        ? "Nothing has been written yet."
+        : "Nothing was written.";
     return card(
       "Logs",
       [
@@ -84,8 +99,14 @@ export class Logs {
           if (!text) continue;
           const source = `${pod}/${container}`;
           reading.sources.add(source);
-          const texts = text.replace(TERMINAL_CODES, "").replace(/\r?\n$/, "").split(/\r?\n/).slice(-MOST_LINES);
-          lines = [...lines, ...texts.map((each) => ({ key: serial++, source, text: each }))].slice(-MOST_LINES);
+          const texts = text
+            .replace(TERMINAL_CODES, "")
+            .replace(/\r?\n$/, "")
+            .split(/\r?\n/)
+            .slice(-MOST_LINES);
+          lines = [...lines, ...texts.map((each) => ({ key: serial++, source, text: each }))].slice(
+            -MOST_LINES,
+          );
         }
         Object.assign(reading, { lines, problem: "" });
         if (pieces.length) this.#redrawSoon();
@@ -93,7 +114,10 @@ export class Logs {
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       if (control.signal.aborted) return;
-      Object.assign(reading, { problem: `The logs cannot be read: ${error.message}.`, retryAt: Date.now() + RETRY_MS });
+      Object.assign(reading, {
+        problem: `The logs cannot be read: ${error.message}.`,
+        retryAt: Date.now() + RETRY_MS,
+      });
     }
     reading.isOpen = false;
     this.#redrawSoon();

@@ -29,13 +29,26 @@ export function plot({ title, history, series, format, unit, cursor, point }) {
   function draw({ kind, shape, value }) {
     const known = points.filter((each) => value(each) !== null);
     if (!known.length) return null;
-    if (shape === "dots") return h("path.dots", { class: kind, d: known.map((each) => `M${x(each.at)} ${y(value(each))}h0`).join("") });
+    if (shape === "dots")
+      return h("path.dots", {
+        class: kind,
+        d: known.map((each) => `M${x(each.at)} ${y(value(each))}h0`).join(""),
+      });
     const steps = known.map((each) => `H${x(each.at)}V${y(value(each))}`).join("");
     const line = `M${x(known[0].at)} ${y(value(known[0]))}${steps}H${SIZE}`;
-    return [shape === "area" && h("path.area", { class: kind, d: `${line}V${SIZE}H${x(known[0].at)}z` }), h("path.line", { class: kind, d: line })];
+    return [
+      shape === "area" && h("path.area", { class: kind, d: `${line}V${SIZE}H${x(known[0].at)}z` }),
+      h("path.line", { class: kind, d: line }),
+    ];
   }
 
-  const pointed = cursor === null ? -1 : Math.max(0, points.findLastIndex((each) => each.at <= cursor));
+  const pointed =
+    cursor === null
+      ? -1
+      : Math.max(
+          0,
+          points.findLastIndex((each) => each.at <= cursor),
+        );
   const reading = ({ value }) => {
     const shown = points[pointed] ?? points.findLast((each) => value(each) !== null);
     return shown && value(shown) !== null ? format(value(shown)) : "–";
@@ -54,17 +67,41 @@ export function plot({ title, history, series, format, unit, cursor, point }) {
   return h(
     "figure.plot",
     { "aria-label": title },
-    h("figcaption", h("h3", title), points[pointed] && h("span.muted.small", `at ${clock(points[pointed].at, true)}`)),
-    h("ul.legend", series.map((each) => h("li", h("i", { class: each.kind }), `${each.name} `, h("strong", reading(each))))),
-    h("div.y-axis", TICKS.map((tick) => h("span", format(tick * top)))),
+    h(
+      "figcaption",
+      h("h3", title),
+      points[pointed] && h("span.muted.small", `at ${clock(points[pointed].at, true)}`),
+    ),
+    h(
+      "ul.legend",
+      series.map((each) =>
+        h("li", h("i", { class: each.kind }), `${each.name} `, h("strong", reading(each))),
+      ),
+    ),
+    h(
+      "div.y-axis",
+      TICKS.map((tick) => h("span", format(tick * top))),
+    ),
     h(
       "svg",
-      { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", role: "img", "aria-label": summary, tabindex: 0,
-        onkeydown, onpointermove, onpointerleave: release, onblur: release },
+      {
+        viewBox: `0 0 ${SIZE} ${SIZE}`,
+        preserveAspectRatio: "none",
+        role: "img",
+        "aria-label": summary,
+        tabindex: 0,
+        onkeydown,
+        onpointermove,
+        onpointerleave: release,
+        onblur: release,
+      },
       h("path.grid", { d: TICKS.map((tick) => `M0 ${tick * SIZE}H${SIZE}`).join("") }),
       series.map(draw),
       points[pointed] && h("path.cursor", { d: `M${x(points[pointed].at)} 0V${SIZE}` }),
     ),
-    h("div.x-axis", TICKS.map((tick) => h("span", clock(start + tick * (end - start), end - start < 600)))),
+    h(
+      "div.x-axis",
+      TICKS.map((tick) => h("span", clock(start + tick * (end - start), end - start < 600))),
+    ),
   );
 }

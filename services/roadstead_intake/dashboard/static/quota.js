@@ -9,7 +9,12 @@ import { Folds, downward } from "./tree.js";
 
 const SPANS = ["15m", "3h", "24h"];
 const NOTHING = { nominal: 0, reserved: 0, borrowed: 0, lent: 0 };
-const LEGEND = [["own", "Own, reserved"], ["borrowed", "Borrowed"], ["lent", "Lent"], ["idle", "Idle"]];
+const LEGEND = [
+  ["own", "Own, reserved"],
+  ["borrowed", "Borrowed"],
+  ["lent", "Lent"],
+  ["idle", "Idle"],
+];
 
 const keyOf = (node) => `${node.kind}/${node.name}`;
 const resourceOf = (slot) => slot.slice(slot.indexOf("/") + 1);
@@ -35,15 +40,21 @@ export function quotaPage(context) {
   function plots({ chosen, history }, slot) {
     const resource = resourceOf(slot);
     const figure = (name) => (each) => (each.figures[slot] ?? NOTHING)[name];
-    const waited = (value) => ({ waits }) => (waits.count ? value(waits) : null);
+    const waited =
+      (value) =>
+      ({ waits }) =>
+        waits.count ? value(waits) : null;
     const span = (each) =>
-      button(each, () => context.setQuery({ span: each }), { "aria-pressed": each === (context.query().span ?? SPANS[0]) });
+      button(each, () => context.setQuery({ span: each }), {
+        "aria-pressed": each === (context.query().span ?? SPANS[0]),
+      });
     const shared = { history, cursor, point };
     const reserved = plot({
       ...shared,
       title: `Reserved ${resource}`,
       format: (value) => amount(resource, value),
-      unit: (most) => (resource === "cpu" ? 1000 : isBytes(resource) ? 1024 ** Math.floor(Math.log2(most || 1) / 10) : 1),
+      unit: (most) =>
+        resource === "cpu" ? 1000 : isBytes(resource) ? 1024 ** Math.floor(Math.log2(most || 1) / 10) : 1,
       series: [
         { name: "Reserved", kind: "own", shape: "area", value: figure("reserved") },
         { name: "Borrowed", kind: "borrowed", shape: "line", value: figure("borrowed") },
@@ -94,8 +105,15 @@ export function quotaPage(context) {
         [node.holding, node.pending].map((value) => cell(value, number(value))),
       );
     };
-    const columns = ["Reserved", "Quota", "Borrowed", "Lent", "Jobs", "Pending"].map((title) => [title, "figure"]);
-    return card("Cohort tree", legend(LEGEND), table("Cohort tree", ["Name", "Capacity", ...columns], folds.rows(roots, row)));
+    const columns = ["Reserved", "Quota", "Borrowed", "Lent", "Jobs", "Pending"].map((title) => [
+      title,
+      "figure",
+    ]);
+    return card(
+      "Cohort tree",
+      legend(LEGEND),
+      table("Cohort tree", ["Name", "Capacity", ...columns], folds.rows(roots, row)),
+    );
   }
 
   return {
@@ -113,7 +131,18 @@ export function quotaPage(context) {
           slot && select("Resource", options, slot, (value) => context.setQuery({ slot: value })),
         ),
         slot && [plots(data, slot), tree(data, slot)],
-        data && !slot && h("div.card", empty("quota", "No quota yet", "Apply a ClusterQueue with ", h("code", "roadstead apply -f FILE"), ", and it appears here.")),
+        data &&
+          !slot &&
+          h(
+            "div.card",
+            empty(
+              "quota",
+              "No quota yet",
+              "Apply a ClusterQueue with ",
+              h("code", "roadstead apply -f FILE"),
+              ", and it appears here.",
+            ),
+          ),
       ];
     },
   };
@@ -123,5 +152,8 @@ function capacityBar({ nominal, reserved, borrowed, lent }, show) {
   const own = reserved - borrowed;
   const parts = Object.entries({ own, lent, idle: Math.max(0, nominal - own - lent), borrowed });
   const label = parts.map(([kind, value]) => `${show(value)} ${kind}`).join(", ");
-  return bar(label, parts.map(([kind, value]) => [kind, value / (nominal + borrowed)]));
+  return bar(
+    label,
+    parts.map(([kind, value]) => [kind, value / (nominal + borrowed)]),
+  );
 }

@@ -7,10 +7,22 @@ import { count, number, quantities } from "./format.js";
 import { badge, button, card, empty, heading, notice, table } from "./parts.js";
 import { Folds, downward } from "./tree.js";
 
-const COLUMNS = ["Tenant", "Namespaces", "Reserved", "Shared limit", ["Weight", "figure"], "Converted"];
+const COLUMNS = [
+  "Tenant",
+  "Namespaces",
+  "Reserved",
+  "Shared limit",
+  ["Weight", "figure"],
+  ["Converted", "conversion"],
+];
 
 function forest(items) {
-  const nodes = new Map(items.map(({ metadata: { name }, spec = {}, status = {} }) => [name, { name, spec, status, children: [] }]));
+  const nodes = new Map(
+    items.map(({ metadata: { name }, spec = {}, status = {} }) => [
+      name,
+      { name, spec, status, children: [] },
+    ]),
+  );
   const roots = [];
   for (const node of nodes.values()) (nodes.get(node.spec.parent)?.children ?? roots).push(node);
   return roots;
@@ -23,8 +35,12 @@ export function tenantsPage(context) {
   async function preview({ name, status }) {
     const converted = !status.converted;
     const put = (dryRun) => call("PUT", path`tenants/${name}/conversion`, { dryRun }, { converted });
-    const mine = (previewing = {});
-    const plan = await put(true);
+    const mine = (previewing = { name, isDue: true });
+    context.redraw();
+    const plan = await put(true).finally(() => {
+      mine.isDue = false;
+      context.redraw();
+    });
     if (mine !== previewing) return;
     const verb = converted ? "Convert" : "Roll back";
     confirm({
@@ -51,15 +67,34 @@ export function tenantsPage(context) {
     const { name, status } = node;
     const onclick = () => attempt(() => preview(node));
     return [
-      h("button.switch", { role: "switch", "aria-checked": Boolean(status.converted), "aria-label": `Convert ${name}`, onclick }),
-      status.converted && h("button.link.small", { "aria-label": `Export ${name}`, onclick: () => attempt(() => exportObjects(node)) }, "Export"),
+      h("button.switch", {
+        role: "switch",
+        "aria-checked": Boolean(status.converted),
+        "aria-label": `Convert ${name}`,
+        onclick,
+      }),
+      previewing?.isDue && previewing.name === name
+        ? h("span.muted.small", "Previewing…")
+        : status.converted &&
+          h(
+            "button.link.small",
+            {
+              "aria-label": `Export ${name}`,
+              title: "Download the objects of this subtree, all converted",
+              onclick: () => attempt(() => exportObjects(node)),
+            },
+            "Export",
+          ),
     ];
   }
 
   function row(node, lead) {
     const { name, spec, status } = node;
     const cell = (text) => h("td", { class: !text && "faint" }, text || "–");
-    const namespaces = [...(spec.namespaces ?? []), ...(spec.sharedNamespaces ?? []).map((each) => `${each} (shared)`)];
+    const namespaces = [
+      ...(spec.namespaces ?? []),
+      ...(spec.sharedNamespaces ?? []).map((each) => `${each} (shared)`),
+    ];
     const problem = status.conditions?.find((each) => each.type === "Active" && each.status === "False");
     return h(
       "tr",
@@ -69,7 +104,13 @@ export function tenantsPage(context) {
       cell(quantities(spec.reserved)),
       cell(quantities(spec.sharedLimit)),
       h("td.figure", spec.weight ?? 1),
-      h("td", h("div.actions", context.may("administer") ? controls(node) : badge(status.converted ? "Converted" : "Plain cap"))),
+      h(
+        "td",
+        h(
+          "div.actions",
+          context.may("administer") ? controls(node) : badge(status.converted ? "Converted" : "Plain cap"),
+        ),
+      ),
     );
   }
 
@@ -78,15 +119,25 @@ export function tenantsPage(context) {
     load: async () => forest((await get("tenants")).items),
     close: () => (previewing = null),
     view(roots) {
-      const head = heading("Tenants", "A converted tenant lends, borrows and reclaims. Any other runs under a plain cap.");
+      const head = heading(
+        "Tenants",
+        "A converted tenant lends, borrows and reclaims. Any other runs under a plain cap.",
+      );
       if (!roots) return [head];
       if (!roots.length) {
-        const advice = ["Describe your organisation as a tree of ", h("code", "Tenant"), " objects, and apply them."];
+        const advice = [
+          "Describe your organisation as a tree of ",
+          h("code", "Tenant"),
+          " objects, and apply them.",
+        ];
         return [head, h("div.card", empty("tenants", "No tenants yet", advice))];
       }
       const all = downward(roots);
       const tally = `${number(all.filter((each) => each.status.converted).length)} of ${number(all.length)} converted`;
-      return [head, card("Organisation", h("span.muted", tally), table("Tenants", COLUMNS, folds.rows(roots, row)))];
+      return [
+        head,
+        card("Organisation", h("span.muted", tally), table("Tenants", COLUMNS, folds.rows(roots, row))),
+      ];
     },
   };
 }
@@ -99,7 +150,10 @@ function planned({ tenants, objects, yaml, preemptions }, converted) {
     ? "will share idle capacity and reclaim their own"
     : "will run under a plain cap, with no lending and no preemption";
   return [
-    h("p", `${count(tenants.length, "tenant")} ${effect}. The switch itself restarts no job, and submitters change nothing.`),
+    h(
+      "p",
+      `${count(tenants.length, "tenant")} ${effect}. The switch itself restarts no job, and submitters change nothing.`,
+    ),
     preemptions.length
       ? [
           notice("warn", `${count(preemptions.length, "running job")} would then be preempted.`),
@@ -107,7 +161,14 @@ function planned({ tenants, objects, yaml, preemptions }, converted) {
         ]
       : notice("good", "No running job would be preempted."),
     objects.length > 0 && [
-      h("div.actions", h("h3", "Objects afterwards"), h("ul.labels", [...kinds].map(([kind, each]) => h("li", count(each.length, kind))))),
+      h(
+        "div.actions",
+        h("h3", "Objects afterwards"),
+        h(
+          "ul.labels",
+          [...kinds].map(([kind, each]) => h("li", count(each.length, kind))),
+        ),
+      ),
       h("pre.log", { tabindex: 0, role: "region", "aria-label": "Objects as YAML" }, yaml),
     ],
   ];

@@ -3,7 +3,8 @@
 const KEY = "roadstead-theme";
 const system = () => (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
 
-export const otherTheme = () => ((document.documentElement.dataset.theme ?? system()) === "dark" ? "light" : "dark");
+export const otherTheme = () =>
+  (document.documentElement.dataset.theme ?? system()) === "dark" ? "light" : "dark";
 
 export function toggleTheme() {
   const theme = otherTheme();

@@ -12,10 +12,21 @@ function* stretches(created, { attempts, waiting }) {
   }
   for (const { number, cluster, grantedAt, endedAt, outcome, reason, message } of attempts) {
     const from = grantedAt ?? endedAt;
-    if (number === 1 || from !== since) yield { key: `wait ${number}`, title: "Waited", from: since, to: from, tone: "plain" };
-    const word = { succeeded: "Succeeded", failed: "Failed", rejected: "Rejected" }[outcome] ?? (outcome ? reason || "Stopped" : "Running");
+    if (number === 1 || from !== since)
+      yield { key: `wait ${number}`, title: "Waited", from: since, to: from, tone: "plain" };
+    const word =
+      { succeeded: "Succeeded", failed: "Failed", rejected: "Rejected" }[outcome] ??
+      (outcome ? reason || "Stopped" : "Running");
     const title = `Attempt ${number}${cluster ? ` on ${cluster}` : ", with no cluster"}`;
-    yield { key: `attempt ${number}`, title, word, message, from, to: endedAt, tone: outcome === "stopped" ? "warn" : toneOf(word) };
+    yield {
+      key: `attempt ${number}`,
+      title,
+      word,
+      message,
+      from,
+      to: endedAt,
+      tone: outcome === "stopped" ? "warn" : toneOf(word),
+    };
     since = endedAt;
   }
   if (waiting && since) yield { key: "waiting", title: "Waiting", from: since, tone: "plain" };
@@ -29,8 +40,18 @@ export function timeline(created, story) {
     h(
       "li",
       { key, class: tone },
-      h("div", h("strong", title), " ", word && badge(word, tone), h("p.muted.small", moment(from)), message && h("p.small", message)),
-      h("div.lane", h("span", { style: { "--from": percent(created, from), "--length": percent(from, to) } })),
+      h(
+        "div",
+        h("strong", title),
+        " ",
+        word && badge(word, tone),
+        h("p.muted.small", moment(from)),
+        message && h("p.small", message),
+      ),
+      h(
+        "div.lane",
+        h("span", { style: { "--from": percent(created, from), "--length": percent(from, to) } }),
+      ),
       h("span.figure", age(from, to)),
     );
   return h("ol.timeline", all.map(item));

@@ -16,7 +16,11 @@ export class Folds {
     return nodes.flatMap((node) => {
       const isOpen = !this.#closed.has(this.keyOf(node));
       const lead = (...content) =>
-        h("th", { scope: "row" }, h("div.branch", { style: { "--depth": depth } }, this.#handle(node, isOpen), content));
+        h(
+          "th",
+          { scope: "row" },
+          h("div.branch", { style: { "--depth": depth } }, this.#handle(node, isOpen), content),
+        );
       return [row(node, lead), ...(isOpen ? this.rows(node.children, row, depth + 1) : [])];
     });
   }
@@ -27,7 +31,11 @@ export class Folds {
       this.#closed[isOpen ? "add" : "delete"](this.keyOf(node));
       this.redraw();
     };
-    return h("button.fold", { "aria-label": `Members of ${node.name}`, "aria-expanded": isOpen, onclick }, icon("chevron"));
+    return h(
+      "button.fold",
+      { "aria-label": `Members of ${node.name}`, "aria-expanded": isOpen, onclick },
+      icon("chevron"),
+    );
   }
 }
 
