@@ -3,11 +3,11 @@
 import pytest
 import yaml
 from playwright.async_api import expect
-from tests.support.tenants import OWNER, ROOT_TENANT, Organisation, tenant_job
 
 from tests.support.browser import open_browser
 from tests.support.fleet import TOKEN
 from tests.support.manifests import priority_class
+from tests.support.tenants import OWNER, ROOT_TENANT, Organisation, tenant_job
 
 pytestmark = pytest.mark.ui
 
