@@ -1,6 +1,8 @@
 """The HTTP routes. Each handler's docstring is its summary in the OpenAPI document."""
 
 import asyncio
+import math
+import re
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -18,13 +20,14 @@ from roadstead.jobs.environment import Environment
 from roadstead.jobs.reading import Item, read_items
 from roadstead.protocol.messages import DISPATCH_ROUNDS, QUOTA_JOBS, LogRequest
 from roadstead.protocol.records import Workload
-from roadstead_intake import edits, watching
+from roadstead_intake import deleting, edits, watching
 from roadstead_intake.account import give_account
 from roadstead_intake.logs import choose_attempt, log_lines
 from roadstead_intake.reads import Reads
 from roadstead_intake.requests import (
     CALLER,
     IDEMPOTENCY_KEY,
+    LINES,
     STORE,
     TRACE_URL,
     json_response,
@@ -77,7 +80,8 @@ async def list_objects(request: web.Request) -> web.StreamResponse:
     store, selection = request.app[STORE], read_selection(request)
     await store.sync()
     if read_flag(request, "watch"):
-        return await stream(request, "application/x-ndjson", watching.events(store, selection))
+        events = watching.events(store, selection, bookmark=read_flag(request, "bookmark"))
+        return await stream(request, LINES, events)
     if not selection.is_of_jobs:
         return json_response(
             {"apiVersion": "v1", "kind": "List", "items": await Reads(store).objects(selection)}
@@ -121,17 +125,19 @@ async def delete_objects(request: web.Request) -> web.Response:
         raise InvalidError("", "give a name, a labelSelector or all=true")
     if selection.resource is CLUSTERS:
         raise InvalidError("", "a cluster cannot be deleted; drain it, and stop its agent")
-    if selection.is_of_jobs:
-        workloads = await store.delete_workloads(selection, missing_ok=missing_ok)
-        names = [
-            each.name if each.kind == selection.resource.kind else workload_name(each) for each in workloads
-        ]
-    else:
-        await store.sync()
-        items = store.view.select_objects(selection, missing_ok=missing_ok)
-        await store.delete_objects(items)
-        names = [item.metadata.name for item in items]
-    return json_response({"deleted": names})
+    deletion = await deleting.choose(store, selection, _read_as_of(request), missing_ok=missing_ok)
+    if read_flag(request, "dryRun"):
+        return json_response({"deleted": deletion.names, "asOf": f"{deletion.newest:.9f}"})
+    await deletion.carry_out()
+    return json_response({"deleted": deletion.names})
+
+
+def _read_as_of(request: web.Request) -> float:
+    if (text := request.query.get("asOf")) is None:
+        return math.inf
+    if not re.fullmatch(r"[0-9]{1,12}\.[0-9]{9}", text):
+        raise InvalidError("asOf", "must be what a dry run answered")
+    return float(text)
 
 
 async def services(request: web.Request) -> web.Response:
@@ -142,13 +148,16 @@ async def services(request: web.Request) -> web.Response:
     return json_response({name: subject not in reads.silent for name, subject in subjects.items()})
 
 
-async def wait(request: web.Request) -> web.Response:
+async def wait(request: web.Request) -> web.StreamResponse:
     """Wait until the selected objects have a condition or are deleted, or until the timeout."""
     store, selection = request.app[STORE], read_selection(request)
     goal = watching.Goal.parse(request.query.get("for", ""), selection)
     timeout = parse_duration(request.query.get("timeout", "30s"), "timeout")
     await store.sync()
-    return json_response(await watching.wait_for(store, selection, goal, timeout))
+    news = watching.rounds(store, selection, goal, timeout, missing_ok=read_flag(request, "ignoreNotFound"))
+    if read_flag(request, "watch"):
+        return await stream(request, LINES, watching.as_lines(news))
+    return json_response(await watching.summed_up(news))
 
 
 async def explain(request: web.Request) -> web.Response:
@@ -163,10 +172,15 @@ async def explain(request: web.Request) -> web.Response:
 
 async def logs(request: web.Request) -> web.StreamResponse:
     """Read a job's logs from its worker, as lines of JSON with `pod`, `container` and `text`."""
-    cluster, run = choose_attempt(await one_job(request, "inspect"), read_count(request, "attempt"))
+    standing = await one_job(request, "inspect")
+    cluster, run = choose_attempt(standing, read_count(request, "attempt"))
     pod, container = (request.query.get(name, "") for name in ("pod", "container"))
     wanted = LogRequest(run, "", pod, container, read_count(request, "tail"), read_flag(request, "follow"))
-    return await stream(request, "application/x-ndjson", log_lines(request.app[STORE], cluster, wanted))
+    which = {
+        "Roadstead-Workload": workload_name(standing.workload),
+        "Roadstead-Attempt": run.partition(".")[2],
+    }
+    return await stream(request, LINES, log_lines(request.app[STORE], cluster, wanted), which)
 
 
 async def patch_workload(request: web.Request) -> web.Response:

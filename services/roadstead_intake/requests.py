@@ -22,6 +22,8 @@ TRACE_URL = web.AppKey("trace url", str)
 CALLER = web.RequestKey("caller", Caller)
 IDEMPOTENCY_KEY = web.RequestKey("idempotency key", str)
 
+LINES = "application/x-ndjson"
+
 T = TypeVar("T")
 
 
@@ -91,9 +93,14 @@ async def read_body(request: web.Request, kind: type[T]) -> T:
     return convert(next(read_values(await request.read()), None), kind)
 
 
-async def stream(request: web.Request, content_type: str, chunks: AsyncIterator[bytes]) -> web.StreamResponse:
+async def stream(
+    request: web.Request,
+    content_type: str,
+    chunks: AsyncIterator[bytes],
+    headers: dict[str, str] | None = None,
+) -> web.StreamResponse:
     first = await anext(chunks)  # Until this is there, a failure can still be an HTTP status.
-    response = web.StreamResponse(headers={"Content-Type": content_type})
+    response = web.StreamResponse(headers={"Content-Type": content_type} | (headers or {}))
     await response.prepare(request)
     try:
         await response.write(first)

@@ -17,7 +17,11 @@ class Route(NamedTuple):
     action: Action | None
     """The least that a caller must be allowed somewhere. None for a route that is open to all."""
     query: tuple[str, ...] = ()
-    body: type | None = None
+    body: Any = None
     answer: Any = dict
-    """The type of its JSON answer, for the OpenAPI document."""
+    """For the OpenAPI document: the type of its JSON answer, or the media type of any other, or None."""
     takes_signature: bool = False
+    lines: Any = None
+    """The type of each line, if it can answer with lines of JSON."""
+    takes_headers: tuple[str, ...] = ()
+    gives_headers: tuple[str, ...] = ()

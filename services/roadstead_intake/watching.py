@@ -4,12 +4,13 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import msgspec
 
 from roadstead.api.documents import Manifest
 from roadstead.errors import InvalidError, NotFoundError, quoted
+from roadstead_intake.answers import Verdicts, WaitRound
 from roadstead_intake.reads import Reads
 from roadstead_intake.render import job_status, workload_conditions
 from roadstead_intake.store import Changes, Store
@@ -41,11 +42,12 @@ async def _next_changes(changes: Changes, timeout: float) -> set[str]:
     return changes.take()
 
 
-async def events(store: Store, selection: Selection) -> AsyncIterator[bytes]:
+async def events(store: Store, selection: Selection, *, bookmark: bool = False) -> AsyncIterator[bytes]:
     """Lines of JSON as Kubernetes' watch gives them, with blank lines to keep the connection alive.
 
-    A slow reader is sent only the latest state of each object.
+    A slow reader is sent only the latest state of each object. A bookmark follows the first listing.
     """
+    mark = b'{"type":"BOOKMARK"}\n' if bookmark else b""
     shown: dict[str, bytes] = {}
     with store.changes() as changes:
         uids = set(store.view.workloads.live)
@@ -58,13 +60,14 @@ async def events(store: Store, selection: Selection) -> AsyncIterator[bytes]:
                 )
                 async for page in reads.pages(selection, chosen):
                     yield _differences(shown, {item["metadata"]["uid"]: item for item in page}, set())
-                yield _differences(shown, {}, uids - {workload.uid for workload in chosen})
+                yield _differences(shown, {}, uids - {workload.uid for workload in chosen}) + mark
                 uids = await _next_changes(changes, _KEEP_ALIVE_SECONDS)
             else:
                 items = {_title(item): item for item in await reads.objects(selection, missing_ok=True)}
-                yield _differences(shown, items, shown.keys() - items.keys())
+                yield _differences(shown, items, shown.keys() - items.keys()) + mark
                 changes.take()
                 await asyncio.sleep(4 * _POLL_SECONDS)
+            mark = b""
 
 
 def _differences(shown: dict[str, bytes], items: dict[str, Manifest], gone: set[str]) -> bytes:
@@ -108,55 +111,64 @@ class Goal:
         return f"it has finished: {finished['message']}" if finished and self.condition else False
 
 
-@dataclass
-class Verdicts:
-    names: dict[str, str]
-    waiting: set[str]
-    met: list[str] = field(default_factory=list)
-    unmet: dict[str, str] = field(default_factory=dict)
-
-    def note(self, key: str, verdict: bool | str) -> None:
-        if verdict:
-            self.waiting.discard(key)
-            if verdict is True:
-                self.met.append(self.names[key])
-            else:
-                self.unmet[self.names[key]] = verdict
-
-
-async def wait_for(store: Store, selection: Selection, goal: Goal, timeout: float) -> Manifest:
+async def rounds(
+    store: Store, selection: Selection, goal: Goal, timeout: float, *, missing_ok: bool
+) -> AsyncIterator[WaitRound]:
     """As with kubectl, the objects to wait for are those that match when the wait begins."""
     deadline = asyncio.get_running_loop().time() + timeout
-    view, missing_ok = store.view, not goal.condition
-    if selection.is_of_jobs:
-        as_job = selection.resource.kind != "Workload"
-        found = view.select_workloads(selection, missing_ok=missing_ok)
-        names = {each.uid: each.name if as_job else workload_name(each) for each in found}
-    else:
-        names = {
-            _title(item): item["metadata"]["name"]
-            for item in await Reads(store).objects(selection, missing_ok=missing_ok)
-        }
-    if not names and not missing_ok:
-        raise NotFoundError("no matching resources found")
-    verdicts = Verdicts(names, set(names))
+    names = await _names(store, selection, missing_ok=missing_ok or not goal.condition)
+    waiting, changed = set(names), set(names)
+    news: WaitRound = {"selected": names}
     with store.changes() as changes:
-        changed = set(names)
         while True:
-            for key, conditions in (await _conditions(store, selection, changed & verdicts.waiting)).items():
-                verdicts.note(key, goal.judge(conditions))
+            for key, conditions in (await _conditions(store, selection, changed & waiting)).items():
+                if verdict := goal.judge(conditions):
+                    waiting.discard(key)
+                    if verdict is True:
+                        news.setdefault("met", []).append(key)
+                    else:
+                        news.setdefault("unmet", {})[key] = verdict
             remaining = deadline - asyncio.get_running_loop().time()
-            if not verdicts.waiting or remaining <= 0:
-                break
+            if waiting and remaining <= 0:
+                news["timedOut"] = sorted(waiting)
+            yield news
+            if not waiting or remaining <= 0:
+                return
+            news = {}
             if selection.is_of_jobs:
-                changed = await _next_changes(changes, remaining)
+                changed = await _next_changes(changes, min(remaining, _KEEP_ALIVE_SECONDS))
             else:
                 await asyncio.sleep(min(remaining, _POLL_SECONDS))
-    return {
-        "met": sorted(verdicts.met),
-        "unmet": verdicts.unmet,
-        "timedOut": sorted(names[key] for key in verdicts.waiting),
-    }
+
+
+async def as_lines(news: AsyncIterator[WaitRound]) -> AsyncIterator[bytes]:
+    async for each in news:
+        yield msgspec.json.encode(each) + b"\n" if each else b"\n"
+
+
+async def summed_up(news: AsyncIterator[WaitRound]) -> Verdicts:
+    names: dict[str, str] = {}
+    verdicts = Verdicts(met=[], unmet={}, timedOut=[])
+    async for each in news:
+        names |= each.get("selected", {})
+        verdicts["met"] += (names[key] for key in each.get("met", ()))
+        verdicts["unmet"] |= {names[key]: why for key, why in each.get("unmet", {}).items()}
+        verdicts["timedOut"] += sorted(names[key] for key in each.get("timedOut", ()))
+    verdicts["met"].sort()
+    return verdicts
+
+
+async def _names(store: Store, selection: Selection, *, missing_ok: bool) -> dict[str, str]:
+    if selection.is_of_jobs:
+        as_job = selection.resource.kind != "Workload"
+        found = store.view.select_workloads(selection, missing_ok=missing_ok)
+        names = {each.uid: each.name if as_job else workload_name(each) for each in found}
+    else:
+        items = await Reads(store).objects(selection, missing_ok=missing_ok)
+        names = {_title(item): item["metadata"]["name"] for item in items}
+    if not names and not missing_ok:
+        raise NotFoundError("no matching resources found")
+    return names
 
 
 async def _conditions(store: Store, selection: Selection, keys: set[str]) -> dict[str, list[Manifest] | None]:

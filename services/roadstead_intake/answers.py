@@ -1,0 +1,221 @@
+"""The shapes of the routes' answers, under their JSON names. Any of them may gain fields."""
+
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+from msgspec import Meta
+
+from roadstead.admission.explain import Wait
+from roadstead.protocol.records import LogPiece, PodView
+
+Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+
+
+class Error(TypedDict):
+    """One about a manifest also has its `field`, the `problem`, and its `index` in the request."""
+
+    message: str
+    field: NotRequired[str]
+    problem: NotRequired[str]
+    index: NotRequired[int | None]
+
+
+class Health(TypedDict):
+    status: Literal["ok"]
+
+
+class Services(TypedDict):
+    quota: bool
+    dispatch: bool
+
+
+class SubmittedManifest(TypedDict):
+    """A job, a configuration object, or a List of them."""
+
+    apiVersion: str
+    kind: str
+    metadata: NotRequired[dict[str, Any]]
+    spec: NotRequired[dict[str, Any]]
+
+
+Manifests = SubmittedManifest | list[SubmittedManifest]
+
+
+class Applied(TypedDict):
+    kind: str
+    namespace: str
+    name: str
+    action: Literal["created", "configured", "unchanged", "attached", "superseded"]
+    notes: list[str]
+
+
+class Submitted(TypedDict):
+    items: list[Applied]
+
+
+class Deleted(TypedDict):
+    deleted: list[str]
+    asOf: NotRequired[str]
+
+
+class ObjectMeta(TypedDict):
+    name: str
+    namespace: NotRequired[str]
+    uid: NotRequired[str]
+    creationTimestamp: NotRequired[Time]
+    labels: NotRequired[dict[str, str]]
+    annotations: NotRequired[dict[str, str]]
+
+
+class Object(TypedDict):
+    """An object of any kind, as Kubernetes would show it."""
+
+    apiVersion: str
+    kind: str
+    metadata: ObjectMeta
+    status: NotRequired[dict[str, Any]]
+
+
+class ObjectList(TypedDict):
+    apiVersion: Literal["v1"]
+    kind: Literal["List"]
+    items: list[Object]
+
+
+class WatchEvent(TypedDict):
+    """Only a BOOKMARK has no object."""
+
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
+    object: NotRequired[Object]
+
+
+class Condition(TypedDict):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: str
+    message: str
+    lastTransitionTime: Time
+
+
+class WorkloadSpec(TypedDict):
+    queueName: str
+    active: bool
+    podSets: list[dict[str, Any]]
+    priority: NotRequired[int]
+
+
+class WorkloadStatus(TypedDict):
+    conditions: list[Condition]
+    admission: NotRequired[dict[str, Any]]
+    admissionChecks: NotRequired[list[dict[str, Any]]]
+    clusterName: NotRequired[str]
+    nominatedClusterNames: NotRequired[list[str]]
+
+
+class Workload(TypedDict):
+    """Kueue's Workload, v1beta2."""
+
+    apiVersion: str
+    kind: Literal["Workload"]
+    metadata: ObjectMeta
+    spec: WorkloadSpec
+    status: WorkloadStatus
+
+
+class Verdicts(TypedDict):
+    """Names. `unmet` says why each never will meet the condition."""
+
+    met: list[str]
+    unmet: dict[str, str]
+    timedOut: list[str]
+
+
+class WaitRound(TypedDict, total=False):
+    """The first has `selected`, the names by id. The other fields hold ids."""
+
+    selected: dict[str, str]
+    met: list[str]
+    unmet: dict[str, str]
+    timedOut: list[str]
+
+
+class Attempt(TypedDict):
+    number: int
+    cluster: str
+    grantedAt: Time | None
+    endedAt: NotRequired[Time]
+    outcome: NotRequired[str]
+    reason: NotRequired[str]
+    message: NotRequired[str]
+
+
+class Trace(TypedDict):
+    id: str
+    url: str
+
+
+class Explanation(TypedDict):
+    waiting: Wait | None
+    clusters: dict[str, str]
+    pods: list[PodView]
+    attempts: list[Attempt]
+    preemption: str
+    ifLost: str | None
+    trace: NotRequired[Trace | None]
+
+
+class LogNote(TypedDict):
+    note: str
+
+
+class LogError(TypedDict):
+    """The last line of a log that could not be read to its end."""
+
+    error: str
+
+
+LogLine = (LogPiece, LogNote, LogError)
+
+
+class Finding(TypedDict):
+    of: str
+    check: str
+    verdict: Literal["ok", "note", "problem"]
+    message: str
+    fix: NotRequired[str]
+
+
+class Findings(TypedDict):
+    items: list[Finding]
+
+
+class AuditEntry(TypedDict):
+    sequence: int
+    at: Time
+    by: str
+    changes: list[str]
+
+
+class AuditEntries(TypedDict):
+    items: list[AuditEntry]
+
+
+class Credential(TypedDict):
+    kind: Literal["token", "signing-key", "cluster"]
+    name: str
+    role: str
+    namespaces: list[str]
+    createdAt: Time
+    expiresAt: NotRequired[Time]
+
+
+class CredentialList(TypedDict):
+    items: list[Credential]
+
+
+class IssuedCredential(Credential):
+    secret: str
+    natsUrl: NotRequired[str]
+
+
+class Revoked(TypedDict):
+    revoked: str

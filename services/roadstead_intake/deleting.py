@@ -1,0 +1,43 @@
+"""Chooses what a request deletes."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+from roadstead.api.objects import ConfigObject
+from roadstead.protocol.streams import WORKLOADS, object_subject
+from roadstead_intake.store import Store
+from roadstead_intake.view import Selection, workload_name
+
+
+class Deletion(NamedTuple):
+    names: list[str]
+    newest: float
+    """When the last of them was created."""
+    carry_out: Callable[[], Awaitable[None]]
+
+
+async def choose(store: Store, selection: Selection, as_of: float, *, missing_ok: bool) -> Deletion:
+    """What was created after `as_of` is spared."""
+    if not selection.is_of_jobs:
+        return await _choose_objects(store, selection, as_of, missing_ok)
+    await store.sync(WORKLOADS)
+    found = store.view.select_workloads(selection, missing_ok=missing_ok)
+    doomed = [each for each in found if each.created <= as_of]
+    for workload in doomed:
+        store.view.check_not_hubs(workload)
+    names = [each.name if each.kind == selection.resource.kind else workload_name(each) for each in doomed]
+    return Deletion(names, max((each.created for each in doomed), default=0.0), partial(store.delete, doomed))
+
+
+async def _choose_objects(store: Store, selection: Selection, as_of: float, missing_ok: bool) -> Deletion:
+    def created(item: ConfigObject) -> float:
+        return store.view.stored_objects[object_subject(item.kind, item.key)][0].created
+
+    await store.sync()
+    found = store.view.select_objects(selection, missing_ok=missing_ok)
+    doomed = [each for each in found if created(each) <= as_of]
+    for item in doomed:
+        store.view.check_not_hubs(item)
+    names = [each.metadata.name for each in doomed]
+    return Deletion(names, max(map(created, doomed), default=0.0), partial(store.delete_objects, doomed))
