@@ -190,14 +190,6 @@ class Store:
             await self.sync(OBJECTS, WORKLOADS)
         raise UnavailableError(_CONTENDED)
 
-    async def delete_workloads(self, selection: Selection, *, missing_ok: bool) -> list[Workload]:
-        await self.sync(WORKLOADS)
-        doomed = self.view.select_workloads(selection, missing_ok=missing_ok)
-        for workload in doomed:
-            self.view.check_not_hubs(workload)
-        await self.delete(doomed)
-        return doomed
-
     async def delete(self, doomed: list[Workload]) -> None:
         def writes() -> list[Write]:
             live = (self.view.workloads.live.get(workload.uid) for workload in doomed)
