@@ -1,70 +1,51 @@
 """`apply` and `delete`."""
 
+import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
-import msgspec
-
-from roadstead.api.documents import MAX_BODY_BYTES, Document, DocumentError
-from roadstead.api.meta import GROUP_LABEL, encode_manifest, read_metadata
+from roadstead.api.documents import Document, DocumentError
+from roadstead.api.meta import GROUP_LABEL, read_metadata
 from roadstead.api.objects import CONFIGURATION_NAME, read_type
 from roadstead.api.resources import BY_KIND
-from roadstead.client import ApiError, Client, route
+from roadstead.client import ApiError, Applied, Progress
+from roadstead.client.applying import MOST_JOBS_IN_A_REQUEST
 from roadstead.errors import InvalidError, NotFoundError
 from roadstead_cli.files import read_manifests
+from roadstead_cli.progress import Bar
 from roadstead_cli.targets import Target, connect, read_targets, resource_named
+
+# An apply of several requests outlasts a restart of intake, since giving up would leave a part stored.
+_LONG_PATIENCE_SECONDS = 60.0
 
 
 def apply(args: Namespace) -> None:
-    client, dry_run = connect(args), args.dry_run == "server"
-    requests = list(_requests(read_manifests(args.filename, recursive=args.recursive)))
-    if len(requests) > 1 and not dry_run:  # So that an invalid document stores nothing, as in one request.
-        for documents, body in requests:
-            _submit(client, documents, body, args.namespace, dry_run=True)
-    for documents, body in requests:
-        for item in _submit(client, documents, body, args.namespace, dry_run=dry_run):
-            kind = BY_KIND[item["kind"]].qualified if item["kind"] in BY_KIND else item["kind"].lower()
-            name = f"{kind}/{item['name']}"
-            print(name, item["action"], *["(server dry run)"] * dry_run)
-            for note in item["notes"]:
-                print(f"note: {name}: {note}", file=sys.stderr)
+    dry_run = args.dry_run == "server"
+    is_typed_in = "-" in args.filename and sys.stdin.isatty()
+    with Bar("reading", "manifests", wanted=not is_typed_in) as bar:
+        documents = read_manifests(args.filename, recursive=args.recursive)
+        is_long = len(documents) > MOST_JOBS_IN_A_REQUEST
+        client = connect(args, _LONG_PATIENCE_SECONDS) if is_long else connect(args)
 
+        def report(progress: Progress) -> None:
+            with bar.hidden():
+                _print_applied(progress.applied, dry_run)
+            bar.show(progress.step, progress.done, progress.total)
 
-def _requests(documents: list[Document]) -> Iterator[tuple[list[Document], bytes]]:
-    batch: list[Document] = []
-    parts: list[bytes] = []
-    size = 0
-    for document in documents:
-        data = msgspec.json.encode(document.manifest) + b"\n"
-        if len(data) > MAX_BODY_BYTES:
-            try:
-                encode_manifest(document.manifest)
-            except InvalidError as error:
-                raise DocumentError(document.title, error) from None
-        if size + len(data) > MAX_BODY_BYTES:
-            yield batch, b"".join(parts)
-            batch, parts, size = [], [], 0
-        batch.append(document)
-        parts.append(data)
-        size += len(data)
-    yield batch, b"".join(parts)
-
-
-def _submit(
-    client: Client, documents: list[Document], body: bytes, namespace: str, *, dry_run: bool
-) -> list[dict[str, str]]:
-    try:
-        return list(
-            client.call("POST", route("submit"), {"namespace": namespace, "dryRun": dry_run}, body)["items"]
+        traceparent = os.environ.get("TRACEPARENT", "")
+        client.apply(
+            documents, namespace=args.namespace, dry_run=dry_run, traceparent=traceparent, progress=report
         )
-    except ApiError as error:
-        if (index := error.body.get("index")) is None:
-            raise
-        raise DocumentError(
-            documents[index].title, InvalidError(error.body["field"], error.body["problem"])
-        ) from None
+
+
+def _print_applied(items: Sequence[Applied], dry_run: bool) -> None:
+    for item in items:
+        kind = BY_KIND[item.kind].qualified if item.kind in BY_KIND else item.kind.lower()
+        print(f"{kind}/{item.name}", item.action, *["(server dry run)"] * dry_run)
+        for note in item.notes:
+            print(f"note: {kind}/{item.name}: {note}", file=sys.stderr)
 
 
 def delete(args: Namespace) -> int:
@@ -83,9 +64,16 @@ def delete(args: Namespace) -> int:
         targets = [replace(each, names=[name]) for each in chosen for name in each.names] or chosen
     failed = False
     for target in targets:  # As with kubectl, one that is missing does not stop the others.
-        query = {**target.query, "all": args.all, "ignoreNotFound": args.ignore_not_found}
         try:
-            for name in client.call("DELETE", route(target.resource.plural), query)["deleted"]:
+            deleted = client.delete(
+                target.resource.plural,
+                *target.names,
+                namespace=target.scope,
+                selector=target.selector,
+                everything=args.all,
+                missing_ok=args.ignore_not_found,
+            )
+            for name in deleted:
                 print(f'{target.resource.qualified} "{name}" deleted')
         except ApiError as error:
             if error.status != 404:

@@ -4,7 +4,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
 from roadstead import __version__
-from roadstead_cli.flags import AddCommand, port, setting
+from roadstead_cli.flags import AddCommand, number, port, setting
 from roadstead_cli.service_arguments import bus_commands, service_commands
 from roadstead_cli.tenant_arguments import tenant_commands
 
@@ -12,7 +12,7 @@ _FILE_HELP = "a file, a folder, or - for standard input"
 _RECURSIVE_HELP = "read folders within folders too"
 
 
-def parse_arguments(words: list[str]) -> Namespace:
+def make_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="roadstead", description="One batch queue over many Kubernetes clusters.")
     parser.add_argument("--version", action="version", version=f"roadstead {__version__}")
     parser.add_argument("-n", "--namespace", default="", help=SUPPRESS)
@@ -28,6 +28,11 @@ def parse_arguments(words: list[str]) -> Namespace:
     ):
         declare(add)
     tenant_commands(_commands_of(add("tenants", "", "Convert tenants to shared quota, or roll them back")))
+    return parser
+
+
+def parse_arguments(words: list[str]) -> Namespace:
+    parser = make_parser()
     # As with kubectl, names may come after flags.
     args, rest = parser.parse_known_args(["--prefix=true" if word == "--prefix" else word for word in words])
     if rest and (not hasattr(args, "targets") or any(word.startswith("-") for word in rest)):
@@ -75,6 +80,8 @@ def _local_commands(add: AddCommand) -> None:
     footprint.add_argument("-o", "--output", choices=("text", "json"), default="text")
     crds = add("crds", "crds.run", "Print the CRDs for a cluster that has no Kueue")
     crds.add_argument("--without-kueue", action="store_true", help="only Roadstead's own kinds")
+    completion = add("completion", "completion.print_script", "Print the script that completes commands")
+    completion.add_argument("shell", choices=("bash", "zsh", "fish"))
 
 
 def _client_command(
@@ -116,7 +123,7 @@ def _reading_commands(add: AddCommand) -> None:
     logs.add_argument("--pod", default="", metavar="NAME")
     logs.add_argument("-c", "--container", default="", metavar="NAME")
     logs.add_argument(
-        "--attempt", default="", metavar="N", help="an earlier attempt, of which a tail is kept"
+        "--attempt", type=number, metavar="N", help="an earlier attempt, of which a tail is kept"
     )
     wait = _selecting(_client_command(add, "wait", "jobs.wait", "Wait for a condition"), needs_all=True)
     wait.add_argument("--for", dest="goal", required=True, metavar="condition=NAME|delete")

@@ -1,12 +1,11 @@
 """`cordon`, `uncordon`, `drain` and `cluster gone`. Each applies or deletes the cluster's Cordon object."""
 
-import json
 import time
 from argparse import Namespace
 
 from roadstead.api.quantity import parse_duration
 from roadstead.api.resources import BY_KIND
-from roadstead.client import Client, route
+from roadstead.client import Client
 from roadstead.errors import RoadsteadError
 from roadstead_cli.tables import Item, conditions
 from roadstead_cli.targets import connect
@@ -15,14 +14,12 @@ _POLL_SECONDS = 0.25
 
 
 def _cluster(client: Client, name: str) -> Item:
-    return dict(client.call("GET", route("clusters", name.removeprefix("cluster/"))))
+    return client.get("clusters", name.removeprefix("cluster/")).manifest
 
 
 def _apply_cordon(client: Client, name: str, *, drain: bool, gone: bool = False) -> None:
     head = {"apiVersion": BY_KIND["Cordon"].api_version, "kind": "Cordon", "metadata": {"name": name}}
-    client.call(
-        "POST", route("submit"), body=json.dumps(head | {"spec": {"drain": drain, "gone": gone}}).encode()
-    )
+    client.apply(head | {"spec": {"drain": drain, "gone": gone}})
     print(f"cluster/{name} {'declared gone' if gone else 'cordoned'}", flush=True)
 
 
@@ -43,7 +40,7 @@ def declare_gone(args: Namespace) -> None:
 def uncordon(args: Namespace) -> None:
     client = connect(args)
     name = _cluster(client, args.cluster)["metadata"]["name"]
-    client.call("DELETE", route("cordons", name), {"ignoreNotFound": True})
+    client.delete("cordons", name, missing_ok=True)
     print(f"cluster/{name} uncordoned")
 
 

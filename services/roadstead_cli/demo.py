@@ -9,7 +9,7 @@ from pathlib import Path
 from roadstead.api.kueue import API_VERSION
 from roadstead.api.meta import QUEUE_LABEL
 from roadstead.api.resources import WORKLOADS
-from roadstead.client import Client, route
+from roadstead.client import Client
 from roadstead.errors import RoadsteadError
 from roadstead_cli.local_fleet import DEFAULT_WORKERS, run_fleet
 from roadstead_cli.tables import Item, columns_for, field, remark, rows_for, stage
@@ -67,17 +67,13 @@ def run(args: Namespace) -> None:
     ):
         print(f"{PROCESS_WARNING}\n\nSubmitting {_JOBS} jobs of 1 CPU each. The agents race to claim them.\n")
         client = fleet.client
-        client.call(
-            "POST",
-            route("submit"),
-            body=json.dumps(_queues(4) + [_job(n + 1) for n in range(_JOBS)]).encode(),
-        )
+        client.apply(_queues(4) + [_job(n + 1) for n in range(_JOBS)])
         workloads = _narrate(client)
         print("\n$ roadstead get workloads")
         columns = columns_for(WORKLOADS, wide=False, with_namespace=False)
         Columns().print(rows_for(columns, workloads, header=True))
         print("\n$ roadstead logs job/hello-1")
-        print("".join(piece.get("text", "") for piece in client.lines(route("jobs", "hello-1", "logs"), {})))
+        print("".join(line.text for line in client.logs("job", "hello-1")))
     if failed := [each["metadata"]["name"] for each in workloads if stage(each) != "Succeeded"]:
         raise RoadsteadError(f"these did not succeed: {', '.join(failed)}")
     print("Every job ran once, on one cluster. For a fleet that stays, run `roadstead up`.")
@@ -87,7 +83,7 @@ def _narrate(client: Client) -> list[Item]:
     began = time.monotonic()
     told: dict[str, str] = {}
     while time.monotonic() - began < _PATIENCE_SECONDS:
-        workloads: list[Item] = client.call("GET", route("workloads"))["items"]
+        workloads = [each.manifest for each in client.list("workloads", namespace="*")]
         for workload in workloads:
             name, line = workload["metadata"]["ownerReferences"][0]["name"], _story(workload)
             if line and told.get(name) != line:

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from roadstead.api.resources import WORKLOADS
-from roadstead.client import Client, route
+from roadstead.client import route
 from roadstead_cli.get import fetch
 from roadstead_cli.tables import Item, conditions, field, remark, slots, stage
 from roadstead_cli.targets import connect, read_targets
@@ -30,7 +30,8 @@ def run(args: Namespace) -> None:
         if index:
             print("\n")
         if item["kind"] == WORKLOADS.kind:
-            _describe_workload(client, item)
+            path = route("workloads", item["metadata"]["name"], "explanation")
+            print_workload(item, client.call("GET", path, {"namespace": item["metadata"]["namespace"]}))
         else:
             _describe_object(item)
 
@@ -49,11 +50,8 @@ def _pairs(values: Item) -> str:
     return ", ".join(f"{key}={value}" for key, value in values.items())
 
 
-def _describe_workload(client: Client, workload: Item) -> None:
+def print_workload(workload: Item, account: Item) -> None:
     metadata, spec, status = workload["metadata"], workload["spec"], workload["status"]
-    account = client.call(
-        "GET", route("workloads", metadata["name"], "explanation"), {"namespace": metadata["namespace"]}
-    )
     wait, owner = account["waiting"] or {}, metadata["ownerReferences"][0]
     queue = field("admission", "clusterQueue")(status) or wait.get("queue")
     priority_class = field("priorityClassRef", "name")(spec)
@@ -78,6 +76,7 @@ def _describe_workload(client: Client, workload: Item) -> None:
             "Outlook": _OUTLOOKS.get(wait.get("outlook", "")) if for_quota else "",
             "Preemption": account["preemption"],
             "If lost": account["ifLost"],
+            "Trace": (trace := account.get("trace")) and (trace["url"] or trace["id"]),
         }
     )
     _section("Clusters", ("NAME", "STATE"), list(account["clusters"].items()))

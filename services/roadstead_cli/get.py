@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 
 from roadstead.api.resources import Resource
-from roadstead.client import Client, route
+from roadstead.client import Client
 from roadstead.errors import RoadsteadError
 from roadstead_cli.tables import Column, Item, cohort_tree, columns_for, rows_for
 from roadstead_cli.targets import Target, connect, read_targets
@@ -38,12 +38,12 @@ def run(args: Namespace) -> None:
             if index:
                 print()
             if target.resource.kind == "Cohort":
-                found = cohort_tree(found, client.call("GET", route("clusterqueues"))["items"])
+                found = cohort_tree(found, [each.manifest for each in client.list("clusterqueues")])
             Columns().print(rows_for(_columns(target, args), found, header=not args.no_headers))
 
 
 def fetch(client: Client, target: Target) -> list[Item]:
-    return list(client.call("GET", route(target.resource.plural), target.query)["items"])
+    return [each.manifest for each in target.fetch(client)]
 
 
 def _qualified_name(item: Item) -> str:
@@ -67,8 +67,11 @@ def _columns(target: Target, args: Namespace) -> list[Column]:
 def _watch(client: Client, target: Target, args: Namespace) -> None:
     table, columns, header = Columns(), _columns(target, args), not args.no_headers
     table.measure(rows_for(columns, fetch(client, target), header=header))
-    for event in client.lines(route(target.resource.plural), {**target.query, "watch": True}):
-        item = event["object"]
+    events = client.watch(
+        target.resource.plural, *target.names, namespace=target.scope, selector=target.selector
+    )
+    for event in events:
+        item = event.object.manifest
         if args.output in ("json", "yaml"):
             sys.stdout.write("---\n" if args.output == "yaml" else "")
             _print_document(item, args.output)
@@ -76,7 +79,7 @@ def _watch(client: Client, target: Target, args: Namespace) -> None:
             print(_qualified_name(item))
         else:
             rows = rows_for(columns, [item], header=header)
-            rows[-1] += ["(deleted)"] if event["type"] == "DELETED" else []
+            rows[-1] += ["(deleted)"] if event.type == "DELETED" else []
             table.print(rows)
             header = False
         sys.stdout.flush()

@@ -1,30 +1,37 @@
 """Commands about jobs that are under way: `wait`, `activate`, `deactivate` and `prioritize`."""
 
 import json
+import re
 import sys
 import time
 from argparse import Namespace
-from typing import Any
+from collections.abc import Sequence
 
 from roadstead.api.quantity import parse_duration
-from roadstead.client import ApiError, Client, route
+from roadstead.client import Client, WaitError, route
+from roadstead.errors import InvalidError, quoted
+from roadstead_cli.progress import Bar
 from roadstead_cli.targets import Target, connect, read_jobs, read_targets
 
 _MOST_NAMED = 10
 
 
 def wait(args: Namespace) -> int:
-    client = connect(args)
-    deadline = time.monotonic() + parse_duration(args.timeout, "--timeout")
+    timeout, until = parse_duration(args.timeout, "--timeout"), _read_goal(args.goal)
+    client, deadline = connect(args, patience=timeout), time.monotonic() + timeout
     failed = False
     for target in read_targets(args, needs_choice=True):
-        verdicts, kind = _wait_for(client, target, args.goal, deadline), target.resource.qualified
-        for name in verdicts["met"]:
+        kind, problems = target.resource.qualified, list[str]()
+        try:
+            met = _wait_for(client, target, until, deadline)
+        except WaitError as error:
+            met = error.met
+            problems += (
+                f"{kind}/{name} cannot meet the condition: {why}" for name, why in error.unmet.items()
+            )
+            problems += (f"timed out waiting for the condition on {kind}/{name}" for name in error.timed_out)
+        for name in met:
             print(f"{kind}/{name} condition met")
-        problems = [
-            f"{kind}/{name} cannot meet the condition: {why}" for name, why in verdicts["unmet"].items()
-        ]
-        problems += (f"timed out waiting for the condition on {kind}/{name}" for name in verdicts["timedOut"])
         if len(problems) > _MOST_NAMED:
             problems[_MOST_NAMED:] = [f"and {len(problems) - _MOST_NAMED} more"]
         for problem in problems:
@@ -33,21 +40,24 @@ def wait(args: Namespace) -> int:
     return int(failed)
 
 
-def _wait_for(client: Client, target: Target, goal: str, deadline: float) -> Any:
-    """A wait outlasts a restart of intake."""
-    while True:
-        remaining = max(0.0, deadline - time.monotonic())
-        query = {
-            **target.query,
-            "resource": target.resource.plural,
-            "for": goal,
-            "timeout": f"{remaining:.3f}s",
-        }
-        try:
-            return client.call("GET", route("wait"), query, timeout=remaining + 30)
-        except ApiError as error:
-            if not error.is_passing or time.monotonic() >= deadline:
-                raise
+def _read_goal(text: str) -> str:
+    if not (match := re.fullmatch(r"(delete)|condition=(?!delete$)(.+)", text.lower())):
+        raise InvalidError("--for", f"{quoted(text)} is neither `delete` nor `condition=NAME[=True|False]`")
+    return match[1] or match[2]
+
+
+def _wait_for(client: Client, target: Target, until: str, deadline: float) -> Sequence[str]:
+    with Bar("waiting", target.resource.plural) as bar:
+        return client.wait(
+            target.resource.plural,
+            *target.names,
+            until=until,
+            timeout=max(0.0, deadline - time.monotonic()),
+            namespace=target.scope,
+            selector=target.selector,
+            everything=True,
+            progress=lambda progress: bar.show(progress.step, progress.done, progress.total),
+        )
 
 
 def activate(args: Namespace) -> None:
@@ -64,6 +74,7 @@ def prioritize(args: Namespace) -> None:
 
 def _patch(args: Namespace, spec: dict[str, object], done: str) -> None:
     client, body = connect(args), json.dumps({"spec": spec}).encode()
-    for name, query in read_jobs(args):
+    for name, where in read_jobs(args):
+        query = {"namespace": where.namespace, "kind": where.kind}
         workload = client.call("PATCH", route("workloads", name), query, body)
         print(f"workload.kueue.x-k8s.io/{workload['metadata']['name']} {done}")

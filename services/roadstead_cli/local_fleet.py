@@ -77,7 +77,7 @@ def run_fleet(
         write_private(data / "fleet.json", msgspec.json.encode(before))  # The streams are its secret's.
         supervisor = Supervisor(data / "logs", lock)
         stack.callback(supervisor.stop)
-        client = Client(f"http://127.0.0.1:{layout.port}", layout.token)
+        client = Client(f"http://127.0.0.1:{layout.port}", layout.token, patience=3)
         ports = _status_ports(data, layout)
         env = _start_manager(supervisor, data, layout, nats_server, ports)
         _await(supervisor, lambda: all(client.call("GET", route("services")).values()))

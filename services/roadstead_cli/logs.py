@@ -1,16 +1,13 @@
 """`logs`."""
 
 import sys
-import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from roadstead.client import ApiError, Client, Query, route
-from roadstead.errors import RoadsteadError
-from roadstead_cli.targets import connect, read_jobs
+from roadstead.client import Client
+from roadstead_cli.targets import Target, connect, read_jobs
 
-_POLL_SECONDS = 0.25
 # How much is held back to learn whether a second pod follows. Past this, lines get their prefix anyway.
 _LOOK_AHEAD = 2**22
 
@@ -20,33 +17,29 @@ def run(args: Namespace) -> None:
     for name, where in read_jobs(args):
         pieces = _pieces(client, name, where, args)
         if args.prefix:
-            _print_logs(pieces, args.prefix == "true")
+            prefixed = args.prefix == "true"
         elif args.follow:
-            pod_sets = client.call("GET", route("workloads", name), where)["spec"]["podSets"]
-            _print_logs(pieces, sum(each["count"] for each in pod_sets) > 1 and not args.pod)
+            spec = client.get("workloads", name, namespace=where.scope, kind=where.kind).manifest["spec"]
+            prefixed = sum(each["count"] for each in spec["podSets"]) > 1 and not args.pod
         else:
-            ahead, several = _look_ahead(pieces)
-            _print_logs(chain(ahead, pieces), several)
+            ahead, prefixed = _look_ahead(pieces)
+            pieces = chain(ahead, pieces)
+        _print_logs(pieces, prefixed, flush=args.follow)
 
 
-def _pieces(client: Client, name: str, where: Query, args: Namespace) -> Iterator[tuple[str, str]]:
-    """With --follow it waits for a job that has not started yet."""
-    query = {key: getattr(args, key) for key in ("attempt", "pod", "container", "follow")}
-    query |= {**where, "tail": str(args.tail) if args.tail >= 0 else None}
-    while True:
-        try:
-            for line in client.lines(route("workloads", name, "logs"), query):
-                if "error" in line:
-                    raise RoadsteadError(line["error"])
-                if "note" in line:
-                    print(f"note: {line['note']}", file=sys.stderr)
-                else:
-                    yield f"[pod/{line['pod']}/{line['container']}] ", line["text"]
-            return
-        except ApiError as error:
-            if not (args.follow and error.status == 409):
-                raise
-        time.sleep(_POLL_SECONDS)
+def _pieces(client: Client, name: str, where: Target, args: Namespace) -> Iterator[tuple[str, str]]:
+    lines = client.logs(
+        where.kind or "workloads",
+        name,
+        namespace=where.scope,
+        follow=args.follow,
+        tail=args.tail if args.tail >= 0 else None,
+        pod=args.pod,
+        container=args.container,
+        attempt=args.attempt,
+        on_note=lambda note: print(f"note: {note}", file=sys.stderr),
+    )
+    return ((f"[pod/{line.pod}/{line.container}] ", line.text) for line in lines)
 
 
 def _look_ahead(pieces: Iterator[tuple[str, str]]) -> tuple[list[tuple[str, str]], bool]:
@@ -59,17 +52,14 @@ def _look_ahead(pieces: Iterator[tuple[str, str]]) -> tuple[list[tuple[str, str]
     return ahead, False
 
 
-def _print_logs(pieces: Iterable[tuple[str, str]], prefixed: bool) -> None:
+def _print_logs(pieces: Iterable[tuple[str, str]], prefixed: bool, *, flush: bool) -> None:
     current, mid_line = "", False
     for source, text in pieces:
         if mid_line and source != current:
             print()
             mid_line = False
         current = source
-        if text:
-            if prefixed:
-                text = source * (not mid_line) + text[:-1].replace("\n", f"\n{source}") + text[-1]
-            print(text, end="", flush=True)
-            mid_line = not text.endswith("\n")
+        print(source * (prefixed and not mid_line) + text, end="", flush=flush)
+        mid_line = not text.endswith("\n")
     if mid_line and prefixed:
         print()

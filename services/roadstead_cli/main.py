@@ -9,6 +9,10 @@ from roadstead_cli.arguments import parse_arguments
 
 
 def main() -> int:
+    if "_ARGCOMPLETE" in os.environ:  # A shell asks what may come next.
+        from roadstead_cli.completion import complete
+
+        complete()
     try:
         args = parse_arguments(sys.argv[1:])
         module, function = args.run.split(".")

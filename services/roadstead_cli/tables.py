@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from roadstead.api.resources import Resource
+from roadstead.client import Workload
 from roadstead_cli.text import age
 
 Item = dict[str, Any]
@@ -29,22 +30,11 @@ def _holds(item: Item, kind: str) -> bool:
 
 
 def stage(workload: Item) -> str:
-    """One word for where a workload has got to."""
-    if _holds(workload, "Finished"):
-        return str(conditions(workload)["Finished"]["reason"])
-    if not _holds(workload, "QuotaReserved"):
-        return "Pending" if workload["spec"]["active"] else "Deactivated"
-    stages = {"Evicted": "Evicting", "PodsReady": "Running", "Admitted": "Starting"}
-    return next((word for kind, word in stages.items() if _holds(workload, kind)), "Dispatching")
+    return Workload(workload).stage
 
 
 def remark(workload: Item) -> str:
-    """The message of the condition that matters most now."""
-    kinds = {"Pending": "QuotaReserved", "Deactivated": "QuotaReserved", "Dispatching": "Admitted"}
-    kind = (kinds | {"Starting": "PodsReady", "Evicting": "Evicted", "Failed": "Finished"}).get(
-        stage(workload), ""
-    )
-    return str(conditions(workload).get(kind, {}).get("message", ""))
+    return Workload(workload).why
 
 
 def _job_stage(job: Item) -> str:

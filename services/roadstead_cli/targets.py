@@ -2,15 +2,20 @@
 
 import re
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from roadstead.api.resources import WORKLOADS, Resource, find_resource
-from roadstead.client import Client, Query, default_data_dir
+from roadstead.client import Client, Object
+from roadstead.client.selection import EVERY_NAMESPACE
 from roadstead.errors import NotFoundError, RoadsteadError
 
+# Somebody is waiting, and a wrong address is likelier than an outage.
+_PATIENCE_SECONDS = 3.0
 
-def connect(args: Namespace) -> Client:
-    return Client.from_context(args.context or default_data_dir() / "context.yaml")
+
+def connect(args: Namespace, patience: float = _PATIENCE_SECONDS) -> Client:
+    return Client.from_context(args.context, patience=patience)
 
 
 @dataclass
@@ -24,13 +29,14 @@ class Target:
     """Of workloads, only those whose job is of this kind."""
 
     @property
-    def query(self) -> Query:
-        return {
-            "namespace": self.namespace,
-            "name": self.names,
-            "labelSelector": self.selector,
-            "kind": self.kind,
-        }
+    def scope(self) -> str:
+        """Its namespace, as the client takes it."""
+        return self.namespace or EVERY_NAMESPACE
+
+    def fetch(self, client: Client) -> Sequence[Object]:
+        return client.list(
+            self.resource.plural, *self.names, namespace=self.scope, selector=self.selector, kind=self.kind
+        )
 
     def as_workloads(self) -> "Target":
         return replace(self, resource=WORKLOADS, kind=self.resource.plural) if self.resource.is_job else self
@@ -65,17 +71,17 @@ def read_targets(args: Namespace, *, needs_choice: bool = False) -> list[Target]
         raise RoadsteadError("a name cannot be used with --all or --all-namespaces")
     if needs_choice and not (named or args.selector or args.all):
         raise RoadsteadError("give a name, --selector or --all")
+    if args.namespace == EVERY_NAMESPACE:
+        raise RoadsteadError("for every namespace, give --all-namespaces")
     namespace = "" if args.all_namespaces else args.namespace or "default"
     return [Target(resource, chosen, namespace, args.selector) for resource, chosen in names.items()]
 
 
-def read_jobs(args: Namespace) -> list[tuple[str, Query]]:
-    """The name of each job, and the query that finds its workload. A bare name is a job's, of any kind."""
+def read_jobs(args: Namespace) -> list[tuple[str, Target]]:
+    """The name of each job, and where its workload is. A bare name is a job's, of any kind."""
     if len(args.targets) == 1 and "/" not in args.targets[0]:
         args.targets = [WORKLOADS.plural, *args.targets]
     targets = [target.as_workloads() for target in read_targets(args)]
     if not all(target.resource is WORKLOADS and all(target.names) for target in targets):
         raise RoadsteadError("name a job or a workload, as in job/NAME")
-    return [
-        (name, {"namespace": each.namespace, "kind": each.kind}) for each in targets for name in each.names
-    ]
+    return [(name, each) for each in targets for name in each.names]

@@ -1,3 +1,3 @@
-"""The library that Roadstead's services share. It has no public Python interface yet."""
+"""The library that Roadstead's services share. Only `roadstead.client` is public."""
 
 __version__ = "0.1.0"

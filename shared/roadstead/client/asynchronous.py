@@ -1,0 +1,216 @@
+"""The asyncio client. Its methods are those of the blocking one."""
+
+import asyncio
+import io
+import warnings
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing, closing
+from typing import Any, Self, TypeVar, overload
+
+import aiohttp
+from yarl import URL
+
+from roadstead.client import applying, exchange, logs, objects, waiting
+from roadstead.client.context import CONNECT_SECONDS, Context, Manifests, Workloads
+from roadstead.client.errors import ApiError
+from roadstead.client.results import Applied, Event, LogLine, Object, Progress, Workload
+from roadstead.client.selection import Selection
+from roadstead.client.steps import Emit, Head, Pause, Plan, Query, Read, Send
+from roadstead.errors import RoadsteadError
+
+T = TypeVar("T")
+
+
+class AsyncClient(Context):
+    """It keeps its connections, so use it in `async with`, or `close` it."""
+
+    _session: aiohttp.ClientSession | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+    async def apply(
+        self,
+        manifests: Manifests,
+        *,
+        namespace: str = "",
+        dry_run: bool = False,
+        traceparent: str = "",
+        idempotency_key: str = "",
+        progress: Callable[[Progress], object] | None = None,
+    ) -> Sequence[Applied]:
+        """Stores one mapping or many, YAML or JSON text, or the file at a `Path`."""
+        batches = await asyncio.to_thread(applying.prepare, manifests)
+        plan = applying.apply(self._patience, batches, namespace, dry_run, traceparent, idempotency_key)
+        return await self._run(plan, progress)
+
+    @overload
+    async def get(
+        self, resource: Workloads, name: str, *, namespace: str = ..., kind: str = ...
+    ) -> Workload: ...
+    @overload
+    async def get(self, resource: str, name: str, *, namespace: str = ..., kind: str = ...) -> Object: ...
+    async def get(self, resource: str, name: str, *, namespace: str = "default", kind: str = "") -> Object:
+        """A workload also answers to its job's name."""
+        return (await self.list(resource, name, namespace=namespace, kind=kind))[0]
+
+    @overload
+    async def list(
+        self, resource: Workloads, *names: str, namespace: str = ..., selector: str = ..., kind: str = ...
+    ) -> Sequence[Workload]: ...
+    @overload
+    async def list(
+        self, resource: str, *names: str, namespace: str = ..., selector: str = ..., kind: str = ...
+    ) -> Sequence[Object]: ...
+    async def list(
+        self, resource: str, *names: str, namespace: str = "default", selector: str = "", kind: str = ""
+    ) -> Sequence[Object]:
+        """Every object that matches. The namespace `*` stands for all."""
+        return await self._run(
+            objects.fetch(self._patience, Selection(resource, names, namespace, selector, kind))
+        )
+
+    @overload
+    def watch(
+        self, resource: Workloads, *names: str, namespace: str = ..., selector: str = ..., kind: str = ...
+    ) -> AsyncGenerator[Event[Workload], None]: ...
+    @overload
+    def watch(
+        self, resource: str, *names: str, namespace: str = ..., selector: str = ..., kind: str = ...
+    ) -> AsyncGenerator[Event[Object], None]: ...
+    def watch(
+        self, resource: str, *names: str, namespace: str = "default", selector: str = "", kind: str = ""
+    ) -> AsyncGenerator[Event[Object], None]:
+        """What is there, and then each change, without end."""
+        selection = Selection(resource, names, namespace, selector, kind)
+        return self._follow(objects.watch(self._patience, selection))
+
+    async def wait(
+        self,
+        resource: str,
+        *names: str,
+        until: str = "Finished",
+        timeout: float | None = None,
+        namespace: str = "default",
+        selector: str = "",
+        everything: bool = False,
+        progress: Callable[[Progress], object] | None = None,
+    ) -> Sequence[str]:
+        """Their names, once each has that condition or, with `delete`, is gone. Or else a `WaitError`."""
+        selection = Selection(resource, names, namespace, selector).deliberate(everything)
+        return await self._run(waiting.wait(self._patience, selection, until, timeout), progress)
+
+    def logs(
+        self,
+        resource: str,
+        name: str,
+        *,
+        namespace: str = "default",
+        follow: bool = False,
+        tail: int | None = None,
+        pod: str = "",
+        container: str = "",
+        attempt: int | None = None,
+        on_note: Callable[[str], None] = warnings.warn,
+    ) -> AsyncGenerator[LogLine, None]:
+        """The lines of all a job's containers. `on_note` is told whenever some may be missing."""
+        job, wanted = (
+            Selection(resource, (name,), namespace),
+            logs.Wanted(follow, tail, pod, container, attempt),
+        )
+        return self._follow(logs.read_logs(self._patience, job, wanted, on_note))
+
+    async def delete(
+        self,
+        resource: str,
+        *names: str,
+        namespace: str = "default",
+        selector: str = "",
+        everything: bool = False,
+        missing_ok: bool = False,
+    ) -> Sequence[str]:
+        """The names of those that it deleted. A job that runs is stopped."""
+        selection = Selection(resource, names, namespace, selector).deliberate(everything)
+        return await self._run(objects.delete(self._patience, selection, missing_ok))
+
+    async def call(
+        self, method: str, path: str, query: Query | None = None, body: bytes | None = None
+    ) -> Any:
+        """The JSON answer of any route, with the same retries."""
+        return await self._run(exchange.call(self._patience, Send(method, path, query, body)))
+
+    async def _run(self, plan: Plan[T], progress: Callable[[Progress], object] | None = None) -> T:
+        results: list[T] = []
+
+        def keep_result() -> Plan[None]:  # An asynchronous generator can return nothing.
+            results.append((yield from plan))
+
+        async with aclosing(self._follow(keep_result())) as reports:
+            async for report in reports:
+                if progress is not None:
+                    progress(report)
+        return results[0]
+
+    async def _follow(self, plan: Plan[None]) -> AsyncGenerator[Any, None]:
+        if self._session is None:
+            # With a limit, watches could take every connection.
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=self._tls or True, limit=0)
+            )
+        reply: object = None
+        with closing(_Wire(self, self._session)) as wire:
+            while True:
+                try:
+                    step = plan.throw(reply) if isinstance(reply, ApiError) else plan.send(reply)
+                except StopIteration:
+                    return
+                reply = None
+                if isinstance(step, Emit):
+                    yield step.value
+                elif isinstance(step, Pause):
+                    await asyncio.sleep(step.seconds)
+                else:
+                    reply = await wire.perform(step)
+
+
+class _Wire:
+    def __init__(self, context: Context, session: aiohttp.ClientSession) -> None:
+        self._context = context
+        self._session = session
+        self._response: aiohttp.ClientResponse | None = None
+
+    async def perform(self, step: Send | Read) -> Head | bytes | ApiError:
+        if self._session.closed:
+            raise RoadsteadError("the client has been closed")
+        try:
+            if isinstance(step, Send):
+                return await self._send(step)
+            assert self._response is not None
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, OSError) as error:
+            # aiohttp may itself have sent it once already, on a connection that it had kept.
+            return self._context._failure(error, connected=True)
+
+    async def _send(self, request: Send) -> Head:
+        self.close()
+        url = self._context._url
+        self._response = response = await self._session.request(
+            request.method,
+            URL(f"{url.scheme}://{url.netloc}{self._context._target(request)}", encoded=True),
+            data=request.body and io.BytesIO(request.body),
+            headers=self._context._headers(request),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=request.timeout),
+            allow_redirects=False,
+        )
+        return Head(response.status, {name.lower(): value for name, value in response.headers.items()})
+
+    def close(self) -> None:
+        if self._response is not None:
+            self._response.release()

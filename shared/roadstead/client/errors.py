@@ -1,0 +1,55 @@
+"""What a call may raise."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from roadstead.errors import RoadsteadError
+
+_MOST_NAMED = 10
+
+
+class ApiError(RoadsteadError):
+    """A refusal, or with `status` 0, no answer."""
+
+    def __init__(self, status: int, body: dict[str, Any], retry_after: float = 0.0) -> None:
+        super().__init__(body.get("message", f"HTTP {status}"))
+        self.status = status
+        self.body = body
+        self.retry_after = retry_after
+
+    @property
+    def field(self) -> str:
+        """The field of a manifest that was refused, if it was one."""
+        return str(self.body.get("field") or "")
+
+    @property
+    def is_passing(self) -> bool:
+        return self.status in (0, 429, 502, 503, 504)
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.is_passing and self.status != 429
+
+
+class NotConnectedError(ApiError):
+    may_have_acted = False
+
+
+class UntrustedError(ApiError):
+    """Asking again would meet the same certificate."""
+
+    is_passing = False
+
+
+class WaitError(RoadsteadError):
+    """Some objects can never meet the condition, or had not when the time was up."""
+
+    def __init__(self, met: Sequence[str], unmet: Mapping[str, str], timed_out: Sequence[str]) -> None:
+        problems = [f"{name} cannot meet the condition: {why}" for name, why in unmet.items()]
+        problems += (f"timed out waiting for {name}" for name in timed_out)
+        if len(problems) > _MOST_NAMED:
+            problems[_MOST_NAMED:] = [f"and {len(problems) - _MOST_NAMED} more"]
+        super().__init__("; ".join(problems))
+        self.met = met
+        self.unmet = unmet
+        self.timed_out = timed_out

@@ -1,0 +1,144 @@
+"""One request and its answer, and when to repeat it."""
+
+import json
+import math
+import os
+import random
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from roadstead.client.errors import ApiError
+from roadstead.client.steps import Head, Pause, Plan, Read, Send
+from roadstead.errors import quoted
+
+STREAM_SILENCE_SECONDS = 60.0
+"""Intake sends a blank line every ten seconds, so a longer silence is a dead connection."""
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
+
+
+@dataclass(frozen=True)
+class Patience:
+    outage: float
+    overload: float
+    on_retry: Callable[[ApiError], object] | None = None
+    clock: Callable[[], float] = time.monotonic
+    chance: Callable[[], float] = random.random
+
+
+class Retries:
+    """The failures of one call."""
+
+    def __init__(self, patience: Patience, deadline: float = math.inf) -> None:
+        self._patience = patience
+        self._deadline = deadline
+        self._pause = _FIRST_PAUSE_SECONDS
+        self._since: dict[bool, float] = {}
+        self.may_have_acted = False
+
+    def persist(self) -> None:
+        """A stream has been answered, so the address is right: now only the deadline ends its retries."""
+        self._patience = replace(self._patience, outage=math.inf, overload=math.inf)
+        self._pause = _FIRST_PAUSE_SECONDS
+
+    def after(self, error: ApiError) -> Plan[None]:
+        """Pauses before the next try, or raises the error."""
+        now, overloaded = self._patience.clock(), error.status == 429
+        if overloaded:
+            self._since.pop(False, None)  # It answers, so any outage is over.
+        allowed = self._patience.overload if overloaded else self._patience.outage
+        left = min(self._since.setdefault(overloaded, now) + allowed, self._deadline) - now
+        if not error.is_passing or left <= 0 or left < error.retry_after:
+            raise error
+        self.may_have_acted |= error.may_have_acted
+        if self._patience.on_retry is not None:
+            self._patience.on_retry(error)
+        # Callers that were turned away together must not come back together.
+        yield Pause(min(left, error.retry_after + self._pause * (1 + self._patience.chance()) / 2))
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+
+
+def new_key() -> str:
+    return os.urandom(16).hex()
+
+
+def call(patience: Patience, request: Send) -> Plan[Any]:
+    """The JSON of its answer."""
+    request = replace(request, headers={"Idempotency-Key": new_key(), **request.headers})
+    retries = Retries(patience)
+    deletes = request.method == "DELETE" and not (request.query or {}).get("dryRun")
+    while True:
+        try:
+            head = yield from begin(request)
+            return _parse(head.status, (yield from _body()))
+        except ApiError as error:
+            if deletes and error.status == 404 and retries.may_have_acted:
+                return {}
+            yield from retries.after(error)
+
+
+def begin(request: Send) -> Plan[Head]:
+    """Raises a refusal. Otherwise the body is yet to be read."""
+    head: Head = yield request
+    if head.status < 300:
+        return head
+    data, body = (yield from _body()), None
+    with suppress(ValueError):
+        body = json.loads(data)
+    if not isinstance(body, dict):
+        body = _strange(head.status, data)
+    raise ApiError(head.status, body, _retry_after(head.headers))
+
+
+class Lines:
+    """An answer that is lines of JSON."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def read(self) -> Plan[list[Any] | None]:
+        """Those that have come, or None at its end."""
+        if not (chunk := (yield Read())):
+            if self._rest:
+                raise cut_short()
+            return None
+        *lines, self._rest = (self._rest + chunk).split(b"\n")
+        return [_parse(200, line) for line in lines if line]
+
+
+def cut_short() -> ApiError:
+    return ApiError(0, {"message": "the server's answer was cut short"})
+
+
+def _body() -> Plan[bytes]:
+    chunks = []
+    while chunk := (yield Read()):
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _parse(status: int, data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except ValueError:
+        raise ApiError(status, _strange(status, data)) from None
+
+
+def _strange(status: int, data: bytes) -> dict[str, str]:
+    return {"message": f"the server answered HTTP {status}: {quoted(data)}"}
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """Intake gives seconds. A proxy may give a date."""
+    text = headers.get("retry-after", "").strip()
+    if text.isascii() and text.isdigit():
+        return float(text)
+    try:
+        return max(0.0, (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds())
+    except (ValueError, TypeError, OverflowError):
+        return 0.0

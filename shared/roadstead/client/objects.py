@@ -1,0 +1,86 @@
+"""The plans that read, watch and delete objects."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from roadstead.client.errors import ApiError
+from roadstead.client.exchange import STREAM_SILENCE_SECONDS, Lines, Patience, Retries, begin, call, cut_short
+from roadstead.client.results import Event, Object, typed
+from roadstead.client.selection import Selection
+from roadstead.client.steps import Emit, Plan, Send, route
+
+
+def fetch(patience: Patience, selection: Selection) -> Plan[list[Object]]:
+    found: list[Object] = []
+    for part in selection.parts():
+        answer = yield from call(patience, Send("GET", route(part.resource), part.query))
+        found += map(typed, answer["items"])
+    return found
+
+
+def delete(patience: Patience, selection: Selection, missing_ok: bool) -> Plan[list[str]]:
+    """It first learns what is there, and then deletes nothing newer.
+
+    So a repeat neither misses what the first try deleted, nor hits a new job that has taken its name.
+    """
+    path, previews = route(selection.resource), []
+    for part in selection.parts():
+        query = {**part.query, "all": True, "dryRun": True, "ignoreNotFound": missing_ok}
+        previews.append((part, (yield from call(patience, Send("DELETE", path, query)))))
+    deleted = [name for _, preview in previews for name in preview["deleted"]]
+    foreseen = set(deleted)
+    for part, preview in previews:
+        if preview["deleted"]:
+            query = {**part.query, "all": True, "ignoreNotFound": True, "asOf": preview["asOf"]}
+            answer = yield from call(patience, Send("DELETE", path, query))
+            deleted += (name for name in answer.get("deleted", ()) if name not in foreseen)
+    return deleted
+
+
+def watch(patience: Patience, selection: Selection) -> Plan[None]:
+    query = {**selection.query, "watch": True, "bookmark": True}
+    request = Send("GET", route(selection.resource), query, timeout=STREAM_SILENCE_SECONDS)
+    retries, seen = Retries(patience), _Seen()
+    while True:
+        try:
+            yield from begin(request)
+            retries.persist()
+            seen.doubt()
+            lines = Lines()
+            while (batch := (yield from lines.read())) is not None:
+                for line in batch:
+                    for event in seen.take(line):
+                        yield Emit(event)
+            raise cut_short()
+        except ApiError as error:
+            yield from retries.after(error)
+
+
+class _Seen:
+    """What the caller has been told. Each connection lists everything, and only the differences are news."""
+
+    def __init__(self) -> None:
+        self._told: dict[tuple[str, str], Object] = {}
+        self._doubted: set[tuple[str, str]] = set()
+
+    def doubt(self) -> None:
+        self._doubted = set(self._told)
+
+    def take(self, line: dict[str, Any]) -> Iterator[Event[Object]]:
+        if line["type"] == "BOOKMARK":
+            yield from (Event("DELETED", self._told.pop(key)) for key in sorted(self._doubted))
+            self._doubted.clear()
+            return
+        new = typed(line["object"])
+        old = self._told.get(key := (new.namespace, new.name))
+        self._doubted.discard(key)
+        if line["type"] == "DELETED":
+            if old is not None and old.uid == new.uid:
+                yield Event("DELETED", self._told.pop(key))
+            return
+        if old is not None and old.uid != new.uid:
+            yield Event("DELETED", old)
+            old = None
+        if old != new:
+            self._told[key] = new
+            yield Event("ADDED" if old is None else "MODIFIED", new)

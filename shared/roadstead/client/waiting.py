@@ -1,0 +1,84 @@
+"""The plan that waits for a condition."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from roadstead.client.errors import ApiError, WaitError
+from roadstead.client.exchange import STREAM_SILENCE_SECONDS, Lines, Patience, Retries, begin, cut_short
+from roadstead.client.results import Progress
+from roadstead.client.selection import Selection
+from roadstead.client.steps import Emit, Plan, Send, route
+
+DELETE = "delete"
+_LONGEST_REQUEST_SECONDS = 3600.0
+
+
+@dataclass
+class _Tally:
+    for_deletion: bool
+    waiting: dict[str, str] | None = None
+    """Names by id. None until the server has said which objects match."""
+    met: list[str] = field(default_factory=list)
+    unmet: dict[str, str] = field(default_factory=dict)
+    settled: int = 0
+
+    def take(self, line: dict[str, Any]) -> None:
+        """A later connection adds no objects, and those that it lacks were deleted in between."""
+        verdicts: dict[str, str | None] = dict.fromkeys(line.get("met", ())) | line.get("unmet", {})
+        if self.waiting is None:
+            self.waiting = line["selected"]
+        elif "selected" in line:
+            gone = self.waiting.keys() - line["selected"].keys()
+            verdicts |= dict.fromkeys(gone, None if self.for_deletion else "it was deleted")
+        for key in verdicts.keys() & self.waiting.keys():
+            name, why = self.waiting.pop(key), verdicts[key]
+            self.settled += 1
+            if why is None:
+                self.met.append(name)
+            else:
+                self.unmet[name] = why
+
+
+def wait(patience: Patience, selection: Selection, until: str, timeout: float | None) -> Plan[list[str]]:
+    deadline = math.inf if timeout is None else patience.clock() + timeout
+    tally, retries, timed_out = _Tally(until == DELETE), Retries(patience, deadline), list[str]()
+    goal = until if until == DELETE else f"condition={until}"
+    for part in selection.parts():
+        tally.waiting = None
+        while tally.waiting != {}:
+            left = max(0.0, deadline - patience.clock())
+            query = {
+                **part.query,
+                "resource": part.resource,
+                "for": goal,
+                "timeout": f"{min(left, _LONGEST_REQUEST_SECONDS):.3f}s",
+                "watch": True,
+                "ignoreNotFound": tally.waiting is not None,
+            }
+            request = Send("GET", route("wait"), query, timeout=min(left + 30, STREAM_SILENCE_SECONDS))
+            try:
+                yield from _listen(request, tally, retries, len(set(selection.names)))
+                if left <= _LONGEST_REQUEST_SECONDS:
+                    break
+            except ApiError as error:
+                yield from retries.after(error)
+        timed_out += (tally.waiting or {}).values()
+    if tally.unmet or timed_out:
+        raise WaitError(sorted(tally.met), dict(sorted(tally.unmet.items())), sorted(timed_out))
+    return sorted(tally.met)
+
+
+def _listen(request: Send, tally: _Tally, retries: Retries, named: int) -> Plan[None]:
+    """Until nothing is left to wait for, or the request's time is up."""
+    yield from begin(request)
+    retries.persist()
+    lines = Lines()
+    while (batch := (yield from lines.read())) is not None:
+        for line in batch:
+            tally.take(line)
+            total = max(named, tally.settled + len(tally.waiting or ()))
+            yield Emit(Progress("waiting", tally.settled, total))
+            if not tally.waiting or line.get("timedOut"):
+                return
+    raise cut_short()

@@ -1,0 +1,190 @@
+"""What the clients decide, with no server and no clock."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from roadstead.client import ApiError, RoadsteadError, WaitError, applying, exchange, logs, objects, waiting
+from roadstead.client.errors import NotConnectedError
+from roadstead.client.selection import Selection
+from roadstead.client.steps import Emit, Head, Pause, Send
+from tests.support.manifests import config_map, job, queues
+
+pytestmark = pytest.mark.ui
+
+CUT = ApiError(0, {"message": "cut"})
+JOB = Selection("jobs", ("j",), "default")
+FOLLOW = logs.Wanted(True, None, "", "", None)
+
+
+def answer(*chunks, status=200, retry_after=""):
+    headers = {"retry-after": retry_after, "roadstead-workload": "job-j-12345", "roadstead-attempt": "2"}
+    lines = (each if isinstance(each, ApiError) else json.dumps(each).encode() + b"\n" for each in chunks)
+    return [Head(status, headers), *lines, b""]
+
+
+def refusal(status, retry_after=""):
+    return answer({"message": f"refused with {status}"}, status=status, retry_after=retry_after)
+
+
+class Stage:
+    """Plays a plan against answers that are given in advance."""
+
+    def __init__(self, *answers, outage=10, overload=100):
+        self.answers, self.sent, self.pauses, self.told = list(answers), [], [], []
+        self.patience = exchange.Patience(outage, overload, None, lambda: sum(self.pauses), lambda: 1.0)
+
+    def play(self, plan):
+        reply, replies = None, iter(())
+        while True:
+            try:
+                step = plan.throw(reply) if isinstance(reply, ApiError) else plan.send(reply)
+            except StopIteration as end:
+                return end.value
+            if isinstance(step, Send):
+                self.sent.append(step)
+                replies = iter(self.answers.pop(0))
+            if isinstance(step, Pause):
+                self.pauses.append(step.seconds)
+            if isinstance(step, Emit):
+                self.told.append(step.value)
+            reply = None if isinstance(step, Pause | Emit) else next(replies)
+
+    def call(self, method="POST"):
+        return self.play(exchange.call(self.patience, Send(method, "/v1/x")))
+
+
+def test_pauses_grow_and_are_never_shorter_than_the_server_asks():
+    stage = Stage([CUT], refusal(502), refusal(429, "30"), refusal(503, "2"), answer({"ok": 1}))
+    assert stage.call() == {"ok": 1}
+    assert stage.pauses == pytest.approx([0.1, 0.2, 30.4, 2.8])
+    assert len({each.headers["Idempotency-Key"] for each in stage.sent}) == 1
+
+
+@pytest.mark.parametrize(
+    ("failure", "waited"),
+    [
+        ([CUT], 10),
+        (refusal(429, "soon"), 100),
+        (refusal(429, "101"), 0),
+        (refusal(503, "Fri, 01 Jan 2100 00:00:00 GMT"), 0),
+        (refusal(400), 0),
+        (refusal(507), 0),
+    ],
+)
+def test_it_gives_up_when_its_patience_ends_or_cannot_help(failure, waited):
+    stage = Stage(*[failure] * 100)
+    with pytest.raises(ApiError):
+        stage.call()
+    assert sum(stage.pauses) == pytest.approx(waited)
+
+
+def test_a_bare_delete_takes_not_found_for_success_only_if_an_earlier_try_may_have_acted():
+    assert Stage([CUT], refusal(404)).call("DELETE") == {}
+    for harmless in ([NotConnectedError(0, {})], refusal(429)):
+        with pytest.raises(ApiError, match="404"):
+            Stage(harmless, refusal(404)).call("DELETE")
+
+
+def test_a_watch_tells_only_differences_and_no_deletion_until_a_listing_is_whole():
+    def seen(name, uid="1", event="ADDED"):
+        return {"type": event, "object": {"kind": "Job", "metadata": {"name": name, "uid": uid}}}
+
+    mark = {"type": "BOOKMARK"}
+    stage = Stage(
+        answer(seen("a"), seen("b"), seen("c"), mark),
+        *[[CUT]] * 50,
+        answer(seen("a"), CUT),
+        answer(seen("a"), seen("b", "2"), mark, seen("a", "2"), seen("a", "1", "DELETED"), CUT),
+        refusal(401),
+    )
+    with pytest.raises(ApiError, match="401"):
+        stage.play(objects.watch(stage.patience, JOB))
+    assert [f"{each.type} {each.object.name}{each.object.uid}" for each in stage.told[3:]] == [
+        *("DELETED b1", "ADDED b2", "DELETED c1", "DELETED a1", "ADDED a2")
+    ]
+
+
+def test_a_wait_keeps_to_the_objects_that_it_began_with():
+    stage = Stage(
+        answer({"selected": {"1": "a", "2": "b"}}, CUT),
+        answer({"selected": {"2": "b", "3": "a"}, "met": ["2"]}),
+    )
+    assert stage.play(waiting.wait(stage.patience, JOB, "delete", None)) == ["a", "b"]
+
+
+def test_a_wait_ends_at_its_timeout_with_the_server_there_or_away():
+    stage = Stage(answer({"selected": {"1": "a"}}, {"timedOut": ["1"]}))
+    with pytest.raises(WaitError, match="timed out waiting for a"):
+        stage.play(waiting.wait(stage.patience, JOB, "Finished", 5))
+    stage = Stage(answer({"selected": {"1": "a"}}), *[[CUT]] * 100)
+    with pytest.raises(ApiError):
+        stage.play(waiting.wait(stage.patience, JOB, "Finished", 45))
+    assert sum(stage.pauses) == pytest.approx(45)
+
+
+def piece(text, pod="p"):
+    return {"pod": pod, "container": "c", "text": text}
+
+
+def read(*answers, wanted=FOLLOW):
+    stage, notes = Stage(*answers), []
+    stage.play(logs.read_logs(stage.patience, JOB, wanted, notes.append))
+    return "".join(line.text for line in stage.told), notes, stage.sent[-1]
+
+
+def test_a_log_goes_on_in_the_same_attempt_however_its_pieces_fall():
+    text, notes, last = read(
+        answer(piece("1\n2\n"), piece("a\n", "q"), CUT),
+        answer(piece("1\n"), CUT),
+        answer(piece("a\nb\n", "q"), piece("1\n"), piece("2\n3\r4\n")),
+    )
+    assert (text, notes) == ("1\n2\na\nb\n3\r4\n", [])
+    assert (last.path, last.query["attempt"]) == ("/v1/workloads/job-j-12345/logs", "2")
+
+
+@pytest.mark.parametrize(("rotated", "rest"), [("3\n4\n5\n", "5\n"), ("3\n", "")])
+def test_a_log_that_was_rotated_during_a_cut_says_so(rotated, rest):
+    text, (note,), _ = read(answer(piece("1\n2\n"), CUT), answer(piece(rotated)))
+    assert text == "1\n2\n" + rest and "lines may be missing" in note
+
+
+def test_a_tail_that_is_cut_repeats_nothing_and_says_what_is_missing():
+    answers = answer(piece("8\n"), CUT), answer(piece("10\n"))
+    text, (note,), last = read(*answers, wanted=replace(FOLLOW, tail=1))
+    assert (text, last.query["tail"]) == ("8\n10\n", "0") and "missing" in note
+    with pytest.raises(RoadsteadError, match="cut before the end"):
+        read(*answers, wanted=replace(FOLLOW, tail=1, follow=False))
+
+
+def test_following_does_not_wait_for_a_job_that_ended_without_running():
+    ended = {"kind": "Job", "status": {"conditions": [{"type": "Failed", "status": "True"}]}}
+    with pytest.raises(ApiError, match="409"):
+        read(refusal(409), answer({"items": [ended]}), refusal(409))
+
+
+def test_a_long_apply_is_checked_whole_and_then_sent_in_parts_that_each_keep_their_key():
+    done = answer({"items": []})
+    stage = Stage(done, done, done, refusal(429, "20"), done)
+    batches = applying.prepare([*queues(), *(job(f"j{n}") for n in range(1001))])
+    stage.play(applying.apply(stage.patience, batches, "", False, "", "k"))
+    assert [
+        (each.query["dryRun"], each.body.count(b"\n"), each.headers["Idempotency-Key"]) for each in stage.sent
+    ] == [(True, 1002, "k"), (True, 3, "k/1"), (False, 1002, "k"), (False, 1, "k/1"), (False, 1, "k/1")]
+
+
+@pytest.mark.parametrize(
+    "tie", [config_map("settings"), queues()[0], job("j0"), job("m", labels={applying.GROUP_LABEL: "g"})]
+)
+def test_manifests_that_depend_on_each_other_stay_in_one_request(tie):
+    assert len(applying.prepare([*(job(f"j{n}") for n in range(1001)), tie])) == 1
+
+
+@pytest.mark.parametrize(
+    ("manifests", "said"),
+    [([], "no manifests"), (["job.yaml"], "manifest 1: expected a mapping"), ({"a": object()}, "JSON")],
+)
+def test_what_is_no_manifest_is_refused_before_anything_is_sent(manifests, said):
+    with pytest.raises(RoadsteadError, match=said):
+        applying.prepare(manifests)
