@@ -21,6 +21,7 @@ def make_parser() -> ArgumentParser:
         _local_commands,
         _reading_commands,
         _writing_commands,
+        _load_command,
         _cluster_commands,
         _access_commands,
         service_commands,
@@ -149,6 +150,28 @@ def _writing_commands(add: AddCommand) -> None:
         add, "prioritize", "jobs.prioritize", "Give a job another WorkloadPriorityClass"
     )
     prioritize.add_argument("--class", dest="priority_class", required=True, metavar="NAME")
+
+
+def _load_command(add: AddCommand) -> None:
+    load = _client_command(
+        add, "load", "load.run", "Submit many jobs, and report how fast they went", targets=False
+    )
+    load.add_argument(
+        "--queue", default="", metavar="NAME", help="their LocalQueue (default: the template's)"
+    )
+    load.add_argument(
+        "-f", "--filename", metavar="FILE", help="a job to copy (default: one that runs `true`)"
+    )
+    for flag, default, summary in (
+        ("--count", 1000, "how many jobs (default: 1000)"),
+        ("--rate", 0, "jobs a second (default: as fast as they are taken)"),
+        ("--batch", None, "jobs in a request (default: a tenth of the rate, and at most 100)"),
+        ("--connections", 4, "requests at once (default: 4)"),
+    ):
+        load.add_argument(flag, type=number, default=default, metavar="N", help=summary)
+    load.add_argument("--timeout", default="5m", help="stop after this long (default: 5m)")
+    load.add_argument("--keep", action="store_true", help="do not delete the jobs afterwards")
+    load.add_argument("-o", "--output", choices=("text", "json"), default="text")
 
 
 def _cluster_commands(add: AddCommand) -> None:
