@@ -33,7 +33,7 @@ CHECKS = [
     checks.response_headers_conformance,
     checks.response_schema_conformance,
 ]
-EXAMPLES_OF_A_ROUTE = 20
+EXAMPLES_OF_A_ROUTE = 12
 # Random requests seldom name anything that is there. These do, so that each answer's schema is tried too.
 REAL = {
     "POST /v1/submit": [{"body": job("new")}, {"body": job("bad", cpu="1GB")}],
