@@ -12,11 +12,14 @@ _FILE_HELP = "a file, a folder, or - for standard input"
 _RECURSIVE_HELP = "read folders within folders too"
 
 
-def make_parser() -> ArgumentParser:
+def make_parser(command: str = "") -> ArgumentParser:
     parser = ArgumentParser(prog="roadstead", description="One batch queue over many Kubernetes clusters.")
     parser.add_argument("--version", action="version", version=f"roadstead {__version__}")
     parser.add_argument("-n", "--namespace", default="", help=SUPPRESS)
     add = _commands_of(parser)
+    if command in ("get", "describe", "logs", "wait"):  # Declaring the others would take a sixth of its time.
+        _reading_commands(add)
+        return parser
     for declare in (
         _local_commands,
         _reading_commands,
@@ -33,7 +36,7 @@ def make_parser() -> ArgumentParser:
 
 
 def parse_arguments(words: list[str]) -> Namespace:
-    parser = make_parser()
+    parser = make_parser(words[0] if words else "")
     # As with kubectl, names may come after flags.
     args, rest = parser.parse_known_args(["--prefix=true" if word == "--prefix" else word for word in words])
     if rest and (not hasattr(args, "targets") or any(word.startswith("-") for word in rest)):

@@ -160,7 +160,7 @@ class Explanation(TypedDict):
     attempts: list[Attempt]
     preemption: str
     ifLost: str | None
-    trace: NotRequired[Trace | None]
+    trace: Trace | None
 
 
 class LogNote(TypedDict):

@@ -1,6 +1,7 @@
 """What the command line gains from the client: progress, patience and traces, and still a quick start."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -58,10 +59,10 @@ async def test_apply_and_wait_show_progress_on_a_terminal_only_and_get_imports_l
     assert "roadstead.client.blocking" in imported
     assert not imported & {"aiohttp", "asyncio", "tqdm", "argcomplete", "msgspec", "nats"}
 
+    assert re.search(f"^Trace: +{TRACE}$", (await fleet.cli("describe", "job/j1000")).stdout, re.MULTILINE)
     account = await fleet.why("j1000")
     for trace, shown in (
         ({"id": TRACE, "url": "https://jaeger.example/trace/1"}, ["https://jaeger.example/trace/1"]),
-        ({"id": TRACE, "url": ""}, [TRACE]),
         (None, []),
     ):
         capsys.readouterr()

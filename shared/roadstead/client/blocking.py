@@ -1,4 +1,4 @@
-"""The blocking client. It uses the standard library, so that commands start quickly."""
+"""The blocking client. For a quick start, it uses the standard library and imports plans late."""
 
 import http.client
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any, TypeVar, overload
 
-from roadstead.client import exchange, logs, objects, waiting
+from roadstead.client import exchange, objects
 from roadstead.client.context import CONNECT_SECONDS, Context, Manifests, Workloads
 from roadstead.client.errors import ApiError
 from roadstead.client.results import Applied, Event, LogLine, Object, Progress, Workload
@@ -31,7 +31,7 @@ class Client(Context):
         progress: Callable[[Progress], object] | None = None,
     ) -> Sequence[Applied]:
         """Stores one mapping or many, YAML or JSON text, or the file at a `Path`."""
-        from roadstead.client import applying  # Its parsers would slow the commands that only read.
+        from roadstead.client import applying
 
         batches = applying.prepare(manifests)
         plan = applying.apply(self._patience, batches, namespace, dry_run, traceparent, idempotency_key)
@@ -86,6 +86,8 @@ class Client(Context):
         progress: Callable[[Progress], object] | None = None,
     ) -> Sequence[str]:
         """Their names, once each has that condition or, with `delete`, is gone. Or else a `WaitError`."""
+        from roadstead.client import waiting
+
         selection = Selection(resource, names, namespace, selector).deliberate(everything)
         return self._run(waiting.wait(self._patience, selection, until, timeout), progress)
 
@@ -103,6 +105,8 @@ class Client(Context):
         on_note: Callable[[str], None] = warnings.warn,
     ) -> Generator[LogLine, None, None]:
         """The lines of all a job's containers. `on_note` is told whenever some may be missing."""
+        from roadstead.client import logs
+
         job, wanted = (
             Selection(resource, (name,), namespace),
             logs.Wanted(follow, tail, pod, container, attempt),

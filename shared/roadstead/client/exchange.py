@@ -7,10 +7,9 @@ import random
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from roadstead.client.errors import ApiError
 from roadstead.client.steps import Head, Pause, Plan, Read, Send
@@ -22,8 +21,7 @@ STREAM_SILENCE_SECONDS = 60.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
 
 
-@dataclass(frozen=True)
-class Patience:
+class Patience(NamedTuple):
     outage: float
     overload: float
     on_retry: Callable[[ApiError], object] | None = None
@@ -43,7 +41,7 @@ class Retries:
 
     def persist(self) -> None:
         """A stream has been answered, so the address is right: now only the deadline ends its retries."""
-        self._patience = replace(self._patience, outage=math.inf, overload=math.inf)
+        self._patience = self._patience._replace(outage=math.inf, overload=math.inf)
         self._pause = _FIRST_PAUSE_SECONDS
 
     def after(self, error: ApiError) -> Plan[None]:
@@ -69,7 +67,7 @@ def new_key() -> str:
 
 def call(patience: Patience, request: Send) -> Plan[Any]:
     """The JSON of its answer."""
-    request = replace(request, headers={"Idempotency-Key": new_key(), **request.headers})
+    request = request._replace(headers={"Idempotency-Key": new_key(), **request.headers})
     retries = Retries(patience)
     deletes = request.method == "DELETE" and not (request.query or {}).get("dryRun")
     while True:

@@ -1,8 +1,7 @@
 """What a plan may ask of the client that carries it out."""
 
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 Query = Mapping[str, str | Sequence[str] | bool | None]
@@ -12,15 +11,14 @@ def route(*segments: str) -> str:
     return "/v1/" + "/".join(quote(segment, safe="", errors="replace") for segment in segments)
 
 
-@dataclass(frozen=True)
-class Send:
+class Send(NamedTuple):
     """Drops any earlier answer, and is replied to with a `Head`."""
 
     method: str
     path: str
     query: Query | None = None
     body: bytes | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     timeout: float = 120
     """The longest silence."""
 
@@ -31,8 +29,7 @@ class Send:
         return f"{self.path}?{urlencode(given, doseq=True, errors='replace')}".removesuffix("?")
 
 
-@dataclass(frozen=True)
-class Head:
+class Head(NamedTuple):
     status: int
     headers: Mapping[str, str]
     """Their names are in lower case."""
@@ -42,13 +39,11 @@ class Read:
     """Is replied to with some more of the answer, or with nothing at its end."""
 
 
-@dataclass(frozen=True)
-class Pause:
+class Pause(NamedTuple):
     seconds: float
 
 
-@dataclass(frozen=True)
-class Emit:
+class Emit(NamedTuple):
     """Hands a value to the caller."""
 
     value: Any
