@@ -43,7 +43,9 @@ async def _enrol_in_secret(args: Namespace) -> None:
 
 def _issue(args: Namespace) -> bytes:
     token = args.token_file.read_text() if args.token_file else args.token or ""
-    client = Client(args.server, token.strip(), _PATIENCE_SECONDS, args.server_ca)
+    client = Client(
+        args.server, token.strip(), patience=_PATIENCE_SECONDS, certificate_authority=args.server_ca
+    )
     try:
         asked = json.dumps({"kind": "cluster", "name": args.cluster}).encode()
         issued = client.call("POST", route("credentials"), body=asked)
