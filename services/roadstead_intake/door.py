@@ -21,16 +21,19 @@ from roadstead_intake.access import Caller
 from roadstead_intake.audit import ACTOR
 from roadstead_intake.identity import KEY_HEADER, Identities
 from roadstead_intake.limits import Limits
+from roadstead_intake.overload import Overload, weight_of
 from roadstead_intake.requests import CALLER, IDEMPOTENCY_KEY, json_response
 from roadstead_intake.route import Handler, Route
 
 _RECHECK_SECONDS = 5.0
+_BODY_SECONDS = 60
 
 
 class Door:
     def __init__(self, identities: Identities, limits: Limits) -> None:
         self._identities = identities
         self._limits = limits
+        self._overload = Overload()
 
     async def admit(self, route: Route, request: web.Request) -> web.StreamResponse:
         if route.action is None:
@@ -40,6 +43,21 @@ class Door:
             None if is_signed else await self._identities.by_token(request.headers.get("Authorization", ""))
         )
         _check_form(route, request, is_signed)
+        if route.body is None:
+            return await self._serve(route, request, caller)
+        sender = caller.name if caller else ""
+        weight = weight_of(None if "Content-Encoding" in request.headers else request.content_length)
+        if not self._overload.enter(sender, weight):
+            return _error(429, "intake is working on as much as it can hold", {"Retry-After": "1"})
+        try:
+            await _read_in_time(request)
+            return await self._serve(route, request, caller)
+        finally:
+            self._overload.leave(sender, weight)
+
+    async def _serve(self, route: Route, request: web.Request, caller: Caller | None) -> web.StreamResponse:
+        assert route.action is not None
+        is_signed = caller is None
         caller = caller or await self._identities.by_signature(request.headers, await request.read())
         caller.reach(route.action)
         request[CALLER] = caller
@@ -67,6 +85,14 @@ class Door:
                 now = None
         if request.transport is not None:
             request.transport.abort()
+
+
+async def _read_in_time(request: web.Request) -> None:
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            await request.read()
+    except TimeoutError:
+        raise InvalidError("", f"the request body did not arrive within {_BODY_SECONDS} s") from None
 
 
 def _check_form(route: Route, request: web.Request, is_signed: bool) -> None:

@@ -12,10 +12,10 @@ from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import ec
 from playwright.async_api import expect
 
-from roadstead_cli.local_fleet import free_port
 from tests.support.browser import open_browser, press, tab_to
 from tests.support.fleet import TOKEN, Api
 from tests.support.manifests import cluster_queue, job, kueue, local_queue, queues
+from tests.support.ports import free_port
 from tests.support.processes import until
 from tests.support.secured import make_certificate
 

@@ -26,7 +26,6 @@ from roadstead.protocol.records import (
     deletion_of,
 )
 from roadstead.protocol.streams import REPORTS, run_subject
-from roadstead_cli.local_fleet import free_port
 from roadstead_cli.nats_server import find_nats_server
 from roadstead_intake.dashboard.history import POINTS, STEPS, History, Waits
 from roadstead_intake.dashboard.index import JobIndex
@@ -36,6 +35,7 @@ from roadstead_intake.dashboard.search import Search
 from roadstead_intake.store import Changes
 from roadstead_intake.view import FleetView
 from tests.support.manifests import ROOT, cluster_queue, cohort, flavor, local_queue
+from tests.support.ports import free_port
 from tests.support.processes import ROADSTEAD, Process, clean_env, run, until
 
 pytestmark = pytest.mark.ui
