@@ -5,8 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from roadstead.api.objects import ConfigObject
-from roadstead.protocol.streams import WORKLOADS, object_subject
+from roadstead.protocol.streams import WORKLOADS
 from roadstead_intake.store import Store
+from roadstead_intake.tenant_checks import check_not_derived
 from roadstead_intake.view import Selection, workload_name
 
 
@@ -32,12 +33,13 @@ async def choose(store: Store, selection: Selection, as_of: float, *, missing_ok
 
 async def _choose_objects(store: Store, selection: Selection, as_of: float, missing_ok: bool) -> Deletion:
     def created(item: ConfigObject) -> float:
-        return store.view.stored_objects[object_subject(item.kind, item.key)][0].created
+        return store.view.record_of(item).created
 
     await store.sync()
     found = store.view.select_objects(selection, missing_ok=missing_ok)
     doomed = [each for each in found if created(each) <= as_of]
     for item in doomed:
+        check_not_derived(item, store.view.catalog)
         store.view.check_not_hubs(item)
     names = [each.metadata.name for each in doomed]
     return Deletion(names, max(map(created, doomed), default=0.0), partial(store.delete_objects, doomed))

@@ -80,8 +80,9 @@ async def test_an_operator_previews_converts_exports_and_rolls_back_the_example(
     export = await run("tenants", "convert", "acme", "--dry-run", "-o", "yaml")
     applied = await fleet.call("POST", "/v1/submit", data=export)
     assert {each["action"] for each in applied["items"] if each["kind"] != "ResourceFlavor"} == {"unchanged"}
-    status, message = await refusal("DELETE", "/v1/clusterqueues/vision")
-    assert status == 409 and "is made from Tenant vision" in message
+    for dry_run in ("true", "false"):
+        status, message = await refusal("DELETE", "/v1/clusterqueues/vision", params={"dryRun": dry_run})
+        assert status == 409 and "is made from Tenant vision" in message
     assert (await fleet.call("DELETE", "/v1/clusterqueues", params={"all": "true"}))["deleted"] == []
 
     await run("tenants", "rollback", "research")
