@@ -9,7 +9,7 @@ from roadstead.admission.explain import Wait
 from roadstead.api.documents import Manifest
 from roadstead.jobs.rules import NOT_PREEMPTIBLE
 from roadstead.protocol.messages import AGENT_PODS, AGENT_WAITS, DISPATCH_ROUNDS, QUOTA_JOBS, RoundView
-from roadstead.protocol.records import Attempt, PodView, Workload, run_key
+from roadstead.protocol.records import RESULTS, Attempt, PodView, Workload, run_key
 from roadstead.telemetry.context import read_context
 from roadstead_intake.access import Namespaces, redacted
 from roadstead_intake.reads import Reads
@@ -47,7 +47,7 @@ async def give_account(standing: Standing, store: Store, visible: Namespaces, tr
         "waiting": wait and msgspec.structs.replace(wait, message=redacted(wait.message, visible)),
         "clusters": {name: redacted(said, visible) for name, said in sorted(clusters.items())},
         "pods": pods,
-        "attempts": _attempts(standing, visible),
+        "attempts": attempts_of(standing, visible),
         "preemption": _preemption(standing.workload),
         "ifLost": _if_lost(placed) if placed and placed.ending is None else None,
         "trace": _trace(standing.workload, trace_url),
@@ -114,7 +114,7 @@ async def _ask_agents(reads: Reads, clusters: Iterable[str], key: str, otherwise
     return dict(await asyncio.gather(*map(ask, clusters)))
 
 
-def _attempts(standing: Standing, visible: Namespaces) -> list[Manifest]:
+def attempts_of(standing: Standing, visible: Namespaces) -> list[Manifest]:
     last = standing.last
     attempts: list[Manifest] = [
         {
@@ -124,7 +124,7 @@ def _attempts(standing: Standing, visible: Namespaces) -> list[Manifest]:
             "endedAt": timestamp(past.ending.at),
             "outcome": past.ending.outcome,
             "reason": past.ending.reason,
-            "message": redacted(past.ending.message, visible if past.ending.outcome == "stopped" else None),
+            "message": redacted(past.ending.message, None if past.ending.outcome in RESULTS else visible),
             "preemptedBy": past.ending.eviction.by or None if past.ending.eviction else None,
         }
         for past in (last.history if last else ())

@@ -12,9 +12,13 @@ import pytest
 from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from roadstead.admission.job import Admission
 from roadstead.bus.connection import BusSettings, connect
+from roadstead.protocol.records import Attempt, Ending, Workload
 from roadstead.protocol.streams import CREDENTIALS
+from roadstead_intake.account import attempts_of
 from roadstead_intake.routes import ROUTES
+from roadstead_intake.view import Standing
 from tests.support import kinds
 from tests.support.fleet import TOKEN, Api
 from tests.support.manifests import as_yaml, job, local_queue, namespace, priority_class, queues
@@ -80,6 +84,22 @@ async def test_a_submitter_can_see_and_change_nothing_in_another_namespace(fleet
     assert "theirs/secret" in str(await fleet.why("mine", "ours"))
     assert (await us.call("DELETE", "/v1/jobs?all=true"))["deleted"] == ["mine"]
     assert await fleet.workload("secret", "theirs") == before
+
+
+@pytest.mark.parametrize(
+    ("outcome", "told"),
+    [
+        ("stopped", "a job of another namespace"),
+        ("rejected", "a job of another namespace"),
+        ("failed", "theirs/secret"),
+    ],
+)
+def test_an_attempt_names_another_namespaces_job_only_in_the_jobs_own_words(outcome, told):
+    mine = Workload("uid", "Job", "ours", "mine", "main", 1, (), "")
+    ending = Ending(outcome, 2, "NoRoom", "theirs/secret is ahead of it")
+    last = Attempt(mine.uid, mine.key, 1, Admission("main", (), 1, 1), cluster="east", ending=ending)
+    (shown,) = attempts_of(Standing(mine, last, None, None, None), frozenset({"ours"}))
+    assert shown["message"] == f"{told} is ahead of it"
 
 
 async def test_each_role_has_its_own_routes_and_every_route_needs_one(fleet):
