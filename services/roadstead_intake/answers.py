@@ -146,6 +146,7 @@ class Attempt(TypedDict):
     outcome: NotRequired[str]
     reason: NotRequired[str]
     message: NotRequired[str]
+    preemptedBy: NotRequired[str | None]
 
 
 class Trace(TypedDict):

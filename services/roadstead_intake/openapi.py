@@ -34,6 +34,7 @@ _VALUES: dict[str, tuple[Manifest, str]] = {
     "attempt": (_COUNT, "By default the latest"),
     "tail": (_COUNT, "Only so many of each container's last lines"),
     "after": (_COUNT, ""),
+    "offset": (_COUNT, ""),
     "limit": (_COUNT, ""),
     "Idempotency-Key": (_TEXT, "Generated names derive from it, so that a repeat makes no second job"),
     "traceparent": (_TEXT, "A W3C trace context, which the jobs' traces continue"),

@@ -19,6 +19,7 @@ from schemathesis.specs.openapi import checks
 from roadstead.bus.connection import BusSettings
 from roadstead.client import AsyncClient
 from roadstead_intake import service
+from roadstead_intake.openapi import document
 from roadstead_intake.routes import ROUTES
 from tests.support.manifests import job, kueue, queues
 from tests.support.processes import until
@@ -181,3 +182,13 @@ async def test_the_document_has_the_routes_that_the_app_serves_and_no_others(nat
     described = {(method.upper(), path) for path in paths for method in paths[path]}
     assert described <= served
     assert {each for each in served if each[1].startswith("/v1")} <= described
+
+
+def test_the_document_has_an_attempts_preemptor_and_counts_as_integers():
+    described = document(ROUTES)
+    assert "preemptedBy" in described["components"]["schemas"]["Attempt"]["properties"]
+    types = {
+        each["name"]: each["schema"]["type"]
+        for each in described["paths"]["/v1/dashboard/jobs"]["get"]["parameters"]
+    }
+    assert (types["offset"], types["limit"]) == ("integer", "integer")
