@@ -15,6 +15,7 @@ from msgspec.structs import astuple, replace
 from roadstead.admission.job import Admission, PodSetAdmission
 from roadstead.api.catalog import Catalog
 from roadstead.api.objects import read_object
+from roadstead.client.results import typed
 from roadstead.protocol.records import (
     Attempt,
     Ending,
@@ -32,6 +33,7 @@ from roadstead_intake.dashboard.index import JobIndex
 from roadstead_intake.dashboard.observer import Observer
 from roadstead_intake.dashboard.quota_tree import quota_tree
 from roadstead_intake.dashboard.search import Search
+from roadstead_intake.render import render_workload
 from roadstead_intake.store import Changes
 from roadstead_intake.view import FleetView
 from tests.support.manifests import ROOT, cluster_queue, cohort, flavor, local_queue
@@ -69,6 +71,11 @@ def test_the_index_follows_a_job_through_an_eviction_to_its_deletion():
 
     def after(record, subject=""):
         index.update(view.apply(subject, next(seqs), record))
+        for row in index.rows:  # The client works it out again, from the conditions.
+            assert (
+                typed(render_workload(view.standing(row.workload), view.catalog, None, None)).stage
+                == row.state
+            )
         return [row.state for row in index.rows], index.pending()["main"], index.reserved["main"][SLOT]
 
     held = Reservation(mine.uid, mine.key, 1, admission(107))
