@@ -8,11 +8,10 @@ from typing import Annotated, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
+from roadstead.api.access import Role, check_role
 from roadstead.api.decode import Strict
 from roadstead.api.documents import Manifest
-from roadstead.api.kueue import Role
 from roadstead.api.meta import check_name
-from roadstead.api.validation import check_role
 from roadstead.errors import ConflictError, InvalidError, NotFoundError, quoted
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import Credential

@@ -13,7 +13,6 @@ MULTIKUEUE_CONTROLLER = f"{GROUP}/multikueue"
 
 Quantity = int | float | str
 Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
-Role = Literal["admin", "submitter", "viewer", "dispatcher"]
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 SearchPolicy = Literal["MayStopSearch", "TryNextFlavor"]
 
@@ -179,44 +178,3 @@ class MultiKueueCluster(Strict, frozen=True):
 class WorkloadPriorityClass(Strict, frozen=True):
     value: Int32
     description: Annotated[str, Meta(max_length=2048)] = ""
-
-
-class PriorityClass(Strict, frozen=True):
-    value: Annotated[int, Meta(ge=-(2**31), le=2_000_001_000)] = 0
-    description: str = ""
-    global_default: bool = False
-    # For kube-scheduler. Kueue does not read it either.
-    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
-
-
-class NamespaceSpec(Strict, frozen=True):
-    finalizers: tuple[str, ...] = ()
-
-
-class Namespace(Strict, frozen=True):
-    spec: NamespaceSpec = NamespaceSpec()
-
-
-class AccessSpec(Strict, frozen=True):
-    role: Role
-    users: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
-    namespaces: tuple[str, ...] = ()
-
-
-class Access(Strict, frozen=True):
-    """Roadstead's own. It gives a role to people whom the OIDC provider vouches for."""
-
-    spec: AccessSpec
-
-
-class CordonSpec(Strict, frozen=True):
-    drain: bool = False
-    gone: bool = False
-    """It will not come back. While it is silent, its jobs are given up whatever their policies."""
-
-
-class Cordon(Strict, frozen=True):
-    """Roadstead's own. The cluster of this name gets no new jobs, and with `drain` loses those it has."""
-
-    spec: CordonSpec = CordonSpec()

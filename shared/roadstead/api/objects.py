@@ -6,7 +6,18 @@ from typing import Any
 
 import msgspec
 
-from roadstead.api import kueue, notifications, ocm, pod_objects, settings, tenants, validation
+from roadstead.api import (
+    access,
+    cordon,
+    kubernetes,
+    kueue,
+    notifications,
+    ocm,
+    pod_objects,
+    settings,
+    tenants,
+    validation,
+)
 from roadstead.api.annotations import check_annotations
 from roadstead.api.decode import convert, without_nulls
 from roadstead.api.documents import Manifest
@@ -30,8 +41,8 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[str]] | None]] = {
     "LocalQueue": (kueue.LocalQueue, validation.check_local_queue),
     "MultiKueueCluster": (kueue.MultiKueueCluster, validation.check_multikueue_cluster),
     "MultiKueueConfig": (kueue.MultiKueueConfig, validation.check_multikueue_config),
-    "Namespace": (kueue.Namespace, None),
-    "PriorityClass": (kueue.PriorityClass, None),
+    "Namespace": (kubernetes.Namespace, None),
+    "PriorityClass": (kubernetes.PriorityClass, None),
     "ResourceFlavor": (kueue.ResourceFlavor, validation.check_resource_flavor),
     "WorkloadPriorityClass": (kueue.WorkloadPriorityClass, None),
     "Topology": (kueue.Topology, validation.check_topology),
@@ -40,11 +51,11 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[str]] | None]] = {
     "ClusterTrainingRuntime": (pod_objects.TrainingRuntime, None),
     "TrainingRuntime": (pod_objects.TrainingRuntime, None),
     "JobKind": (pod_objects.JobKind, pod_objects.check_job_kind),
-    "Access": (kueue.Access, validation.check_access),
+    "Access": (access.Access, access.check_access),
     "NotificationTarget": (notifications.NotificationTarget, notifications.check_target),
     "Tenant": (tenants.Tenant, tenants.check_tenant),
     "TenantConversion": (tenants.TenantConversion, tenants.check_conversion),
-    "Cordon": (kueue.Cordon, None),
+    "Cordon": (cordon.Cordon, None),
     "AddOnPlacementScore": (ocm.AddOnPlacementScore, ocm.check_score),
     "ManagedCluster": (ocm.ManagedCluster, ocm.check_managed_cluster),
     "ManagedClusterSet": (ocm.ManagedClusterSet, ocm.check_cluster_set),

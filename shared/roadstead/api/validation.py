@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from roadstead.api import kueue, ocm
-from roadstead.api.meta import check_dns_label, check_label_key, check_label_value, check_labels, check_name
+from roadstead.api.meta import check_label_key, check_label_value, check_labels, check_name
 from roadstead.api.quantity import parse_quantity
 from roadstead.errors import InvalidError, quoted
 
@@ -176,15 +176,3 @@ def _check_quota(quota: kueue.ResourceQuota, field: str, lacks: str, *, is_queue
             raise InvalidError(f"{field}.{name}", f"needs {lacks}")
         if name == "lendingLimit" and is_queue and amount > nominal:
             raise InvalidError(f"{field}.{name}", "may not be greater than nominalQuota")
-
-
-def check_access(access: kueue.Access) -> list[str]:
-    check_role(access.spec.role, access.spec.namespaces, "spec.namespaces")
-    return []
-
-
-def check_role(role: str, namespaces: tuple[str, ...], field: str) -> None:
-    if (role, bool(namespaces)) in (("admin", True), ("submitter", False)):
-        raise InvalidError(field, "a submitter must be given some, and an admin none")
-    for namespace in namespaces:
-        check_dns_label(namespace, field)

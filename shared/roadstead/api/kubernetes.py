@@ -1,0 +1,23 @@
+"""The objects of Kubernetes itself that bear on queueing: PriorityClasses and Namespaces."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from roadstead.api.decode import Strict
+
+
+class PriorityClass(Strict, frozen=True):
+    value: Annotated[int, Meta(ge=-(2**31), le=2_000_001_000)] = 0
+    description: str = ""
+    global_default: bool = False
+    # For kube-scheduler. Kueue does not read it either.
+    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
+
+
+class NamespaceSpec(Strict, frozen=True):
+    finalizers: tuple[str, ...] = ()
+
+
+class Namespace(Strict, frozen=True):
+    spec: NamespaceSpec = NamespaceSpec()
