@@ -9,6 +9,7 @@ import msgspec
 from roadstead.api import (
     access,
     cordon,
+    job_kinds,
     kubernetes,
     kueue,
     notifications,
@@ -50,7 +51,7 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[str]] | None]] = {
     "RuntimeClass": (pod_objects.RuntimeClass, pod_objects.check_runtime_class),
     "ClusterTrainingRuntime": (pod_objects.TrainingRuntime, None),
     "TrainingRuntime": (pod_objects.TrainingRuntime, None),
-    "JobKind": (pod_objects.JobKind, pod_objects.check_job_kind),
+    "JobKind": (job_kinds.JobKind, job_kinds.check_job_kind),
     "Access": (access.Access, access.check_access),
     "NotificationTarget": (notifications.NotificationTarget, notifications.check_target),
     "Tenant": (tenants.Tenant, tenants.check_tenant),

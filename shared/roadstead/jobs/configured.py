@@ -2,7 +2,8 @@
 
 from roadstead.api.decode import convert
 from roadstead.api.documents import Manifest
-from roadstead.api.pod_objects import Count, JobKindSpec, Sign
+from roadstead.api.job_kinds import JobKindSpec, Sign
+from roadstead.api.pod_objects import Count
 from roadstead.api.resources import Resource
 from roadstead.errors import InvalidError
 from roadstead.jobs.kind import JobKind, Progress, Role, Runtimes, State, role_at, true_conditions
