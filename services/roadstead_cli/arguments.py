@@ -135,13 +135,13 @@ def _reading_commands(add: AddCommand) -> None:
 
 
 def _writing_commands(add: AddCommand) -> None:
-    apply = _client_command(add, "apply", "apply.apply", "Submit jobs and configuration", targets=False)
+    apply = _client_command(add, "apply", "apply.run", "Submit jobs and configuration", targets=False)
     apply.add_argument("-f", "--filename", action="append", required=True, metavar="FILE", help=_FILE_HELP)
     apply.add_argument(
         "--dry-run", choices=("none", "server"), default="none", help="validate, and store nothing"
     )
     delete = _selecting(
-        _client_command(add, "delete", "apply.delete", "Delete objects; stop jobs"), needs_all=True
+        _client_command(add, "delete", "delete.run", "Delete objects; stop jobs"), needs_all=True
     )
     delete.add_argument("-f", "--filename", action="append", default=[], metavar="FILE", help=_FILE_HELP)
     delete.add_argument("--ignore-not-found", action="store_true")
@@ -210,7 +210,7 @@ def _cluster_commands(add: AddCommand) -> None:
 
 
 def _access_commands(add: AddCommand) -> None:
-    audit = _client_command(add, "audit", "credentials.audit", "Show who changed what", targets=False)
+    audit = _client_command(add, "audit", "audit.run", "Show who changed what", targets=False)
     audit.add_argument("--after", default="", metavar="SEQUENCE", help="default: the latest entries")
     audit.add_argument("--limit", default="100", metavar="N", help="at most 1000")
     audit.add_argument("-o", "--output", choices=("text", "json"), default="text")

@@ -1,4 +1,4 @@
-"""`token`, `cluster` and `audit`."""
+"""`token`, `cluster` and `notification-secret`: the commands that give out secrets."""
 
 import json
 import shlex
@@ -101,16 +101,3 @@ def rotate_cluster(args: Namespace) -> None:
 def revoke_cluster(args: Namespace) -> None:
     connect(args).call("DELETE", route("credentials", "cluster", args.cluster))
     print(f"cluster/{args.cluster} revoked. Its jobs now follow their lost-cluster policies")
-
-
-def audit(args: Namespace) -> None:
-    entries = connect(args).call("GET", route("audit"), {"after": args.after, "limit": args.limit})["items"]
-    if args.output == "json":
-        print(json.dumps({"items": entries}, indent=2))
-    else:
-        rows = [
-            (each["sequence"], each["at"], each["by"], change)
-            for each in entries
-            for change in each["changes"]
-        ]
-        Columns().print([("SEQUENCE", "AT", "BY", "CHANGE"), *rows])

@@ -1,4 +1,4 @@
-"""Reads the files that a command is given."""
+"""Reads the files that a command is given, and writes those that hold secrets."""
 
 import sys
 from pathlib import Path
