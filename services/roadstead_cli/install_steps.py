@@ -7,13 +7,14 @@ from argparse import Namespace
 
 from roadstead.api.crds import KUEUE_RESOURCES
 from roadstead.api.resources import Resource
-from roadstead.client import ApiError, Client, route
+from roadstead.client import Client
 from roadstead.errors import RoadsteadError
 from roadstead.gate.registration import Endpoint
 from roadstead.jobs.marks import annotations_of
 from roadstead.jobs.paths import dig, without
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.webhook_tls import SECRETS
+from roadstead_cli.enrolment import fresh_credential
 from roadstead_cli.files import write_private
 
 _DEFINITIONS = Resource("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1")
@@ -42,20 +43,12 @@ async def _enrol_in_secret(args: Namespace) -> None:
 
 
 def _issue(args: Namespace) -> bytes:
+    """An earlier run may not have lived to store its credential, or its place was emptied."""
     token = args.token_file.read_text() if args.token_file else args.token or ""
     client = Client(
         args.server, token.strip(), patience=_PATIENCE_SECONDS, certificate_authority=args.server_ca
     )
-    try:
-        asked = json.dumps({"kind": "cluster", "name": args.cluster}).encode()
-        issued = client.call("POST", route("credentials"), body=asked)
-    except ApiError as error:
-        if error.status != 409:
-            raise
-        # An earlier run did not live to store it, or its place was emptied.
-        rotation = route("credentials", "cluster", args.cluster, "rotation")
-        issued = client.call("POST", rotation, body=b'{"graceSeconds": 0}')
-    return str(issued["secret"]).encode()
+    return fresh_credential(client, args.cluster)
 
 
 def unhook(args: Namespace) -> None:

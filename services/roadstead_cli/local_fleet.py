@@ -1,7 +1,6 @@
 """A whole fleet on loopback, kept in one folder."""
 
 import fcntl
-import json
 import os
 import secrets
 import shutil
@@ -19,6 +18,7 @@ from roadstead.bus.accounts import SERVICES, Keys
 from roadstead.client import ApiError, Client, route
 from roadstead.errors import RoadsteadError
 from roadstead_cli.bus_setup import Server, server_config
+from roadstead_cli.enrolment import fresh_credential
 from roadstead_cli.files import write_private
 from roadstead_cli.nats_server import find_nats_server
 from roadstead_cli.supervisor import Supervisor
@@ -176,16 +176,7 @@ def _start_manager(
 def _issue_credential(client: Client, folder: Path) -> None:
     """A new one at each start, so that no lost file or revocation keeps the fleet from coming up."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        asked = json.dumps({"kind": "cluster", "name": folder.name}).encode()
-        issued = client.call("POST", route("credentials"), body=asked)
-    except ApiError as error:
-        if error.status != 409:
-            raise
-        issued = client.call(
-            "POST", route("credentials", "cluster", folder.name, "rotation"), body=b'{"graceSeconds": 0}'
-        )
-    write_private(folder / "nats.creds", issued["secret"].encode())
+    write_private(folder / "nats.creds", fresh_credential(client, folder.name))
 
 
 def _start_agent(
