@@ -5,8 +5,7 @@ import base64
 import json
 from argparse import Namespace
 
-from roadstead.api.crds import KUEUE_RESOURCES
-from roadstead.api.resources import Resource
+from roadstead.api.crds import DEFINITIONS, KUEUE_NAMES, PREVIOUS_CONVERSION
 from roadstead.client import Client
 from roadstead.errors import RoadsteadError
 from roadstead.gate.registration import Endpoint
@@ -17,8 +16,6 @@ from roadstead.kube.webhook_tls import SECRETS
 from roadstead_cli.enrolment import fresh_credential
 from roadstead_cli.files import write_private
 
-_DEFINITIONS = Resource("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1")
-_PREVIOUS = "roadstead.dev/previous-conversion"
 _KEY = "nats.creds"
 _PATIENCE_SECONDS = 120
 
@@ -59,13 +56,13 @@ async def _unhook(args: Namespace) -> None:
     url = args.webhook_url or f"https://127.0.0.1:{args.webhook_port}"
     ours = Endpoint(url, args.webhook_service or "", args.system_namespace).client_config("/convert")
     async with KubeApi(args.kubeconfig, args.kube_context) as api:
-        for name in (f"{each.plural}.{each.group}" for each in KUEUE_RESOURCES):
-            path = path_of(_DEFINITIONS, "", name)
+        for name in KUEUE_NAMES:
+            path = path_of(DEFINITIONS, "", name)
             definition = await api.get(path) or {}
             client = dig(definition, ("spec", "conversion", "webhook", "clientConfig")) or {}
             if without(client, ("caBundle",)) == ours:
                 annotations = dict(annotations_of(definition))
-                previous = json.loads(annotations.pop(_PREVIOUS, '{"strategy": "None"}'))
+                previous = json.loads(annotations.pop(PREVIOUS_CONVERSION, '{"strategy": "None"}'))
                 parts = {"spec/conversion": previous, "metadata/annotations": annotations}
                 await api.replace(path, definition, parts)
                 print(f"{name} no longer calls intake")

@@ -1,6 +1,6 @@
 """`doctor`'s look at the hub."""
 
-from roadstead.api.crds import KUEUE_RESOURCES
+from roadstead.api.crds import DEFINITIONS, KUEUE_NAMES, KUEUE_RESOURCES
 from roadstead.api.resources import BY_KIND, LEASES, WORKLOADS
 from roadstead.kube import checkup
 from roadstead.kube.api import KubeApi, KubeError
@@ -8,7 +8,6 @@ from roadstead.kube.checkup import Right
 from roadstead.kube.direct_jobs import resource_of
 from roadstead.kube.gatehouse import CONFIGURATIONS, Gatehouse
 from roadstead.protocol.messages import Finding
-from roadstead_intake.hub.conversion import DEFINITIONS, NAMES
 from roadstead_intake.hub.objects import FOLLOWED, WITH_STATUS
 from roadstead_intake.hub.rival import KUEUE_LEASE
 from roadstead_intake.view import FleetView
@@ -59,7 +58,7 @@ def _own_rights(default_queue: str) -> list[Right]:
         Right(WORKLOADS, "create patch delete"),
         Right(WORKLOADS, "patch", "status"),
         *(Right(BY_KIND[kind], "patch", "status") for kind in WITH_STATUS),
-        *(Right(DEFINITIONS, "get patch", name=name) for name in NAMES),
+        *(Right(DEFINITIONS, "get patch", name=name) for name in KUEUE_NAMES),
         Right(LEASES, "list watch", name=KUEUE_LEASE),
         Right(CONFIGURATIONS["mutate"], "list watch"),
         Right(BY_KIND["LocalQueue"], "create" if default_queue else ""),

@@ -3,18 +3,13 @@
 import msgspec
 
 from roadstead.api.conversion import DIFFERING_KINDS
-from roadstead.api.crds import KUEUE_RESOURCES
+from roadstead.api.crds import DEFINITIONS, KUEUE_NAMES, PREVIOUS_CONVERSION
 from roadstead.api.documents import Manifest
-from roadstead.api.resources import Resource
 from roadstead.jobs.marks import annotations_of
 from roadstead.jobs.paths import dig, without
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.gatehouse import Gatehouse
 
-DEFINITIONS = Resource("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1")
-NAMES = [f"{each.plural}.{each.group}" for each in KUEUE_RESOURCES]
-
-_PREVIOUS = "roadstead.dev/previous-conversion"
 _CLIENT = ("webhook", "clientConfig")
 
 
@@ -25,7 +20,7 @@ class Conversions:
         self._checked: dict[str, object] = {}
 
     async def point(self, *, at_us: bool) -> None:
-        for name in NAMES:
+        for name in KUEUE_NAMES:
             path = path_of(DEFINITIONS, "", name)
             head = await self._api.get(path, metadata_only=True)  # Kueue's own are large.
             state = head and (head["metadata"]["resourceVersion"], at_us, self._gatehouse.endpoint())
@@ -51,13 +46,15 @@ class Conversions:
         needed = present["strategy"] == "Webhook" or spec["names"]["kind"] in DIFFERING_KINDS
         if not needed or len(spec["versions"]) < 2 or present == self._ours(present):
             return {}
-        previous = {} if self._is_ours(present) else {_PREVIOUS: msgspec.json.encode(present).decode()}
+        previous = (
+            {} if self._is_ours(present) else {PREVIOUS_CONVERSION: msgspec.json.encode(present).decode()}
+        )
         return {"spec/conversion": self._ours(present), "metadata/annotations": annotations | previous}
 
     def _given_back(self, definition: Manifest) -> Manifest:
         """If Kueue's installation has set its own again, that stays."""
         annotations, present = dict(annotations_of(definition)), definition["spec"]["conversion"]
-        if (previous := annotations.pop(_PREVIOUS, None)) is None:
+        if (previous := annotations.pop(PREVIOUS_CONVERSION, None)) is None:
             return {}
         restored = msgspec.json.decode(previous) if self._is_ours(present) else present
         return {"spec/conversion": restored, "metadata/annotations": annotations}

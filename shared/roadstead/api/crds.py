@@ -11,6 +11,10 @@ from roadstead.api.resources import CLUSTERS, CONFIGURATION_RESOURCES, WORKLOADS
 
 KUEUE_RESOURCES = (WORKLOADS, *(each for each in CONFIGURATION_RESOURCES if each.group == kueue.GROUP))
 OWN_RESOURCES = tuple(each for each in CONFIGURATION_RESOURCES if each.group == CLUSTERS.group)
+DEFINITIONS = Resource("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1")
+KUEUE_NAMES = [f"{each.plural}.{each.group}" for each in KUEUE_RESOURCES]
+PREVIOUS_CONVERSION = "roadstead.dev/previous-conversion"
+"""The annotation that keeps a CRD's own conversion while that points at intake."""
 
 _ANYTHING = {"x-kubernetes-preserve-unknown-fields": True}
 _OPEN_OBJECT = {"type": "object", **_ANYTHING}
