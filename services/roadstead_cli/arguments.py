@@ -1,12 +1,11 @@
-"""Every command and flag."""
+"""The parser, and the flags of the commands that people type."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
 from roadstead import __version__
 from roadstead_cli.flags import AddCommand, number, port, setting
-from roadstead_cli.service_arguments import bus_commands, service_commands
-from roadstead_cli.tenant_arguments import tenant_commands
+from roadstead_cli.service_arguments import bus_commands, install_commands, service_commands
 
 _FILE_HELP = "a file, a folder, or - for standard input"
 _RECURSIVE_HELP = "read folders within folders too"
@@ -29,9 +28,10 @@ def make_parser(command: str = "") -> ArgumentParser:
         _access_commands,
         service_commands,
         bus_commands,
+        install_commands,
+        _tenant_commands,
     ):
         declare(add)
-    tenant_commands(_commands_of(add("tenants", "", "Convert tenants to shared quota, or roll them back")))
     return parser
 
 
@@ -88,11 +88,15 @@ def _local_commands(add: AddCommand) -> None:
     completion.add_argument("shell", choices=("bash", "zsh", "fish"))
 
 
+def _context_setting(command: ArgumentParser) -> None:
+    setting(command, "--context", "a file with the server and a token", type=Path, metavar="FILE")
+
+
 def _client_command(
     add: AddCommand, name: str, run: str, summary: str, *, targets: bool = True
 ) -> ArgumentParser:
     command = add(name, run, summary)
-    setting(command, "--context", "a file with the server and a token", type=Path, metavar="FILE")
+    _context_setting(command)
     command.add_argument("-n", "--namespace", default=SUPPRESS, help="the namespace (default: default)")
     if targets:
         command.add_argument("targets", nargs="*", metavar="TYPE[/NAME] [NAME]")
@@ -232,3 +236,18 @@ def _access_commands(add: AddCommand) -> None:
     for command in (create, revoke):
         command.add_argument("name", metavar="NAME")
         command.add_argument("--signing-key", action="store_true", help="a key for signed submissions")
+
+
+def _tenant_commands(add: AddCommand) -> None:
+    add = _commands_of(add("tenants", "", "Convert tenants to shared quota, or roll them back"))
+    for name, summary in (
+        ("convert", "Let a tenant and those under it lend, borrow and preempt"),
+        ("rollback", "Put a tenant and those under it back under plain caps"),
+    ):
+        command = add(name, f"tenants.{name}", summary)
+        command.add_argument("tenant", metavar="NAME")
+        _context_setting(command)
+        command.add_argument("--dry-run", action="store_true", help="show what would happen; change nothing")
+        command.add_argument(
+            "-o", "--output", choices=("text", "json", "yaml"), default="text", help="yaml prints the objects"
+        )

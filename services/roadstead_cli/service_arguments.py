@@ -1,4 +1,4 @@
-"""The flags of the services, and of the commands that work on the bus itself."""
+"""The flags of what an installation runs: the services, the commands of the bus, and the install steps."""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -169,10 +169,9 @@ def bus_commands(add: AddCommand) -> None:
             command, "--bus-secret", "32 or more random characters, from which all keys derive", required=True
         )
         command.add_argument("-o", "--output", type=Path, metavar="FILE")
-    _install_steps(add)
 
 
-def _install_steps(add: AddCommand) -> None:
+def install_commands(add: AddCommand) -> None:
     enrol = add("enrol", "install_steps.enrol", "Store a credential for a cluster, unless one is stored")
     enrol.add_argument("cluster", metavar="NAME")
     place = enrol.add_mutually_exclusive_group(required=True)
