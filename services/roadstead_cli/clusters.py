@@ -7,7 +7,7 @@ from roadstead.api.quantity import parse_duration
 from roadstead.api.resources import BY_KIND
 from roadstead.client import Client
 from roadstead.errors import RoadsteadError
-from roadstead_cli.tables import Item, conditions
+from roadstead_cli.fields import Item, conditions
 from roadstead_cli.targets import connect
 
 _POLL_SECONDS = 0.25

@@ -11,8 +11,9 @@ from roadstead.api.meta import QUEUE_LABEL
 from roadstead.api.resources import WORKLOADS
 from roadstead.client import Client
 from roadstead.errors import RoadsteadError
+from roadstead_cli.fields import Item, field, remark, stage
 from roadstead_cli.local_fleet import DEFAULT_WORKERS, run_fleet
-from roadstead_cli.tables import Item, columns_for, field, remark, rows_for, stage
+from roadstead_cli.tables import columns_for, rows_for
 from roadstead_cli.text import Columns
 from roadstead_cli.up import PROCESS_WARNING, interrupt_on_signals
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from roadstead.api.resources import WORKLOADS
 from roadstead.client import route
+from roadstead_cli.fields import Item, conditions, field, remark, slots, stage
 from roadstead_cli.get import fetch
-from roadstead_cli.tables import Item, conditions, field, remark, slots, stage
 from roadstead_cli.targets import connect, read_targets
 from roadstead_cli.text import Columns, age, to_yaml
 

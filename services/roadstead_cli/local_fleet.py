@@ -19,10 +19,10 @@ from roadstead.client import ApiError, Client, route
 from roadstead.errors import RoadsteadError
 from roadstead_cli.bus_setup import Server, server_config
 from roadstead_cli.enrolment import fresh_credential
+from roadstead_cli.fields import conditions
 from roadstead_cli.files import write_private
 from roadstead_cli.nats_server import find_nats_server
 from roadstead_cli.supervisor import Supervisor
-from roadstead_cli.tables import conditions
 from roadstead_cli.text import to_yaml
 
 DEFAULT_WORKERS = ("worker-cluster-1", "worker-cluster-2")

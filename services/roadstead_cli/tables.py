@@ -1,40 +1,16 @@
 """The columns that `get` shows for each kind."""
 
 from collections.abc import Callable
-from typing import Any
 
 from roadstead.api.resources import Resource
-from roadstead.client import Workload
+from roadstead_cli.fields import Item, conditions, field, remark, slots, stage
 from roadstead_cli.text import age
 
-Item = dict[str, Any]
 Column = tuple[str, Callable[[Item], object]]
-
-
-def field(*path: str, default: object = "") -> Callable[[Item], Any]:
-    def read(item: Item) -> Any:
-        value: Any = item
-        for step in path:
-            value = (value or {}).get(step)
-        return default if value is None else value
-
-    return read
-
-
-def conditions(item: Item) -> dict[str, Item]:
-    return {each["type"]: each for each in field("status", "conditions", default=())(item)}
 
 
 def _holds(item: Item, kind: str) -> bool:
     return conditions(item).get(kind, {}).get("status") == "True"
-
-
-def stage(workload: Item) -> str:
-    return Workload(workload).stage
-
-
-def remark(workload: Item) -> str:
-    return Workload(workload).why
 
 
 def _job_stage(job: Item) -> str:
@@ -59,25 +35,6 @@ def _active(key: str) -> Callable[[Item], str]:
 def _activity(item: Item) -> str:
     word = {"True": "Active", "False": "Inactive"}.get(_active("status")(item), "Unknown")
     return word if word == "Active" else f"{word} ({_active('reason')(item)})"
-
-
-def slots(item: Item) -> list[tuple[str, str, Item]]:
-    """Flavor, resource and figures: what is reserved and borrowed, and the quota with its limits."""
-    quotas = {
-        (flavor["name"], quota["name"]): quota
-        for group in field("spec", "resourceGroups", default=())(item)
-        for flavor in group["flavors"]
-        for quota in flavor["resources"]
-    }
-    for flavor in field("status", "flavorsQuota", default=())(item):
-        for each in flavor["resources"]:
-            key = (flavor["name"], each["name"])
-            quotas[key] = quotas.get(key, {}) | {"nominalQuota": each["total"]}
-    return [
-        (flavor["name"], each["name"], quotas.get((flavor["name"], each["name"]), {}) | each)
-        for flavor in field("status", "flavorsReservation", default=())(item)
-        for each in flavor["resources"]
-    ]
 
 
 def _per_slot(item: Item, show: Callable[[Item], str]) -> str:
