@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 from roadstead.api.crds import OWN_RESOURCES, definitions
-from roadstead_cli.text import to_yaml
+from roadstead.api.yaml_writer import to_yaml
 
 
 def run(args: Namespace) -> None:

@@ -6,11 +6,12 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from roadstead.api.resources import WORKLOADS
+from roadstead.api.yaml_writer import to_yaml
 from roadstead.client import route
 from roadstead_cli.fields import Item, conditions, field, remark, slots, stage
 from roadstead_cli.get import fetch
 from roadstead_cli.targets import connect, read_targets
-from roadstead_cli.text import Columns, age, to_yaml
+from roadstead_cli.text import Columns, age
 
 _OUTLOOKS = {
     "Waiting": "A healthy wait: it starts by itself when its turn comes.",

@@ -5,12 +5,13 @@ import sys
 from argparse import Namespace
 
 from roadstead.api.resources import Resource
+from roadstead.api.yaml_writer import to_yaml
 from roadstead.client import Client
 from roadstead.errors import RoadsteadError
 from roadstead_cli.fields import Item
 from roadstead_cli.tables import Column, cohort_tree, columns_for, rows_for
 from roadstead_cli.targets import Target, connect, read_targets
-from roadstead_cli.text import Columns, to_yaml
+from roadstead_cli.text import Columns
 
 
 def run(args: Namespace) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 
+from roadstead.api.yaml_writer import to_yaml
 from roadstead.bus.accounts import SERVICES, Keys
 from roadstead.client import ApiError, Client, route
 from roadstead.errors import RoadsteadError
@@ -23,7 +24,6 @@ from roadstead_cli.fields import conditions
 from roadstead_cli.files import write_private
 from roadstead_cli.nats_server import find_nats_server
 from roadstead_cli.supervisor import Supervisor
-from roadstead_cli.text import to_yaml
 
 DEFAULT_WORKERS = ("worker-cluster-1", "worker-cluster-2")
 

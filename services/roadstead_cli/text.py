@@ -1,10 +1,8 @@
-"""Plain-text output: aligned columns, ages, and YAML."""
+"""Plain-text output: aligned columns, and ages."""
 
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-
-from roadstead.api.yaml_writer import to_yaml as to_yaml
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
