@@ -12,35 +12,35 @@ from roadstead.protocol.messages import AGENT_PODS, AGENT_WAITS, DISPATCH_ROUNDS
 from roadstead.protocol.records import RESULTS, Attempt, PodView, Workload, run_key
 from roadstead.telemetry.context import read_context
 from roadstead_intake.access import Namespaces, redacted
-from roadstead_intake.reads import Reads
+from roadstead_intake.asking import Asker
 from roadstead_intake.render import timestamp, wait_of
 from roadstead_intake.store import Store
 from roadstead_intake.view import Standing
 
 
 async def give_account(standing: Standing, store: Store, visible: Namespaces, trace_url: str) -> Manifest:
-    uid, held, placed, reads = standing.workload.uid, standing.held, standing.placed, Reads(store)
-    offer = (await reads.ask(DISPATCH_ROUNDS, [uid], detailed=True)).get(uid) or RoundView("")
+    uid, held, placed, asker = standing.workload.uid, standing.held, standing.placed, Asker(store)
+    offer = (await asker.ask(DISPATCH_ROUNDS, [uid], detailed=True)).get(uid) or RoundView("")
     clusters, wait = dict(offer.passed_over), None
     pods: tuple[PodView, ...] = ()
     if placed is not None:
         clusters |= dict.fromkeys(
             offer.offered, f"it could run the job, but {placed.cluster} was chosen first"
         )
-        clusters[placed.cluster] = await _winner(standing, placed, offer, reads)
-        pods = await _pods(placed, store, reads)
+        clusters[placed.cluster] = await _winner(standing, placed, offer, asker)
+        pods = await _pods(placed, store, asker)
     elif held is not None:
         message = (
-            offer.message or _silence(reads, DISPATCH_ROUNDS.subject, "dispatch") or "it is being dispatched"
+            offer.message or _silence(asker, DISPATCH_ROUNDS.subject, "dispatch") or "it is being dispatched"
         )
         wait = Wait("Waiting", "WaitingForCluster", message, held.admission.queue)
         clusters |= await _ask_agents(
-            reads, offer.offered, run_key(uid, held.attempt), "it has been offered the job"
+            asker, offer.offered, run_key(uid, held.attempt), "it has been offered the job"
         )
     else:
         clusters |= dict.fromkeys(offer.offered, "it could run the job, once that has quota")
-        wait = (await reads.ask(QUOTA_JOBS, [uid], detailed=True)).get(uid)
-        if silence := _silence(reads, QUOTA_JOBS.subject, "quota"):
+        wait = (await asker.ask(QUOTA_JOBS, [uid], detailed=True)).get(uid)
+        if silence := _silence(asker, QUOTA_JOBS.subject, "quota"):
             wait = Wait("Waiting", "PendingEvaluation", silence)
         wait = wait_of(standing, wait)
     story = {
@@ -77,38 +77,38 @@ def _preemption(workload: Workload) -> str:
     return "It is a restart: the pods are deleted, and the job runs again from the beginning."
 
 
-async def _winner(standing: Standing, placed: Attempt, offer: RoundView, reads: Reads) -> str:
+async def _winner(standing: Standing, placed: Attempt, offer: RoundView, asker: Asker) -> str:
     said, cluster = "chosen: it was the first to claim the job", placed.cluster
     if placed.ending is None and cluster in offer.passed_over:
         return f"{said}. The job stays, though now {offer.passed_over[cluster]}"
     if placed.ending is None and (standing.report is None or standing.report.state == "starting"):
-        answers = await _ask_agents(reads, [cluster], placed.key, "it is starting the job")
+        answers = await _ask_agents(asker, [cluster], placed.key, "it is starting the job")
         return f"{said}; {answers[cluster]}"
     return said
 
 
-async def _pods(placed: Attempt, store: Store, reads: Reads) -> tuple[PodView, ...]:
+async def _pods(placed: Attempt, store: Store, asker: Asker) -> tuple[PodView, ...]:
     key = placed.key
     if placed.ending is not None and (remains := await store.remains(placed.cluster, key)):
         return remains.pods
     topic = AGENT_PODS.at(placed.cluster)
     return (
         ()
-        if AGENT_WAITS.at(placed.cluster).subject in reads.silent
-        else (await reads.ask(topic, [key])).get(key, ())
+        if AGENT_WAITS.at(placed.cluster).subject in asker.silent
+        else (await asker.ask(topic, [key])).get(key, ())
     )
 
 
-def _silence(reads: Reads, subject: str, service: str) -> str:
-    return f"the {service} service is unavailable: {reads.silent[subject]}" if subject in reads.silent else ""
+def _silence(asker: Asker, subject: str, service: str) -> str:
+    return f"the {service} service is unavailable: {asker.silent[subject]}" if subject in asker.silent else ""
 
 
-async def _ask_agents(reads: Reads, clusters: Iterable[str], key: str, otherwise: str) -> dict[str, str]:
+async def _ask_agents(asker: Asker, clusters: Iterable[str], key: str, otherwise: str) -> dict[str, str]:
     async def ask(cluster: str) -> tuple[str, str]:
         topic = AGENT_WAITS.at(cluster)
-        answer = await reads.ask(topic, [key])
-        if topic.subject in reads.silent:
-            return cluster, f"its agent is unavailable: {reads.silent[topic.subject]}"
+        answer = await asker.ask(topic, [key])
+        if topic.subject in asker.silent:
+            return cluster, f"its agent is unavailable: {asker.silent[topic.subject]}"
         return cluster, answer.get(key, otherwise)
 
     return dict(await asyncio.gather(*map(ask, clusters)))

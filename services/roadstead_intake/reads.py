@@ -1,8 +1,7 @@
-"""Lists objects, with the status that only the other services can give."""
+"""Lists objects, each as a manifest with its status."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from typing import TypeVar
+from collections.abc import AsyncIterator
 
 from roadstead.api.documents import Manifest
 from roadstead.api.meta import Metadata
@@ -11,48 +10,26 @@ from roadstead.api.resources import BY_KIND, CLUSTERS, WORKLOADS
 from roadstead.bus.connection import UnavailableError
 from roadstead.protocol import streams
 from roadstead.protocol.messages import (
-    DISPATCH_CLUSTERS,
     DISPATCH_PLACEMENTS,
-    DISPATCH_ROUNDS,
-    QUOTA_JOBS,
-    QUOTA_STATUS,
-    ClusterView,
-    Question,
-    Topic,
 )
 from roadstead.protocol.records import Workload
 from roadstead_intake.access import Namespaces, redacted
-from roadstead_intake.fleet_objects import placement_status, render_clusters, render_decisions
+from roadstead_intake.asking import Asker
+from roadstead_intake.fleet_objects import render_clusters, render_decisions
 from roadstead_intake.render import render_job, render_workload, timestamp
+from roadstead_intake.statuses import add_status
 from roadstead_intake.store import Store
-from roadstead_intake.tenant_checks import problem_of
 from roadstead_intake.view import Selection, Standing
 
 _PAGE = 200
 
-A = TypeVar("A")
 
-
-class Reads:
-    """One request's reading. A service that fails to answer is not waited for a second time."""
+class Reads(Asker):
+    """One request's reading."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        super().__init__(store)
         self._view = store.view
-        self.silent: dict[str, str] = {}
-
-    async def ask(
-        self, topic: Topic[Question, dict[str, A]], about: Sequence[str], detailed: bool = False
-    ) -> dict[str, A]:
-        answers: dict[str, A] = {}
-        for start in range(0, len(about), _PAGE):
-            if topic.subject not in self.silent:
-                question = Question(tuple(about[start : start + _PAGE]), detailed, self._store.positions)
-                try:
-                    answers |= await self._store.bus.ask(topic, question)
-                except UnavailableError as error:
-                    self.silent[topic.subject] = str(error)
-        return answers
 
     async def pages(self, selection: Selection, workloads: list[Workload]) -> AsyncIterator[list[Manifest]]:
         for start in range(0, len(workloads), _PAGE):
@@ -66,9 +43,7 @@ class Reads:
             await asyncio.sleep(0)
 
     async def workloads(self, standings: list[Standing], visible: Namespaces) -> list[Manifest]:
-        unplaced = [each for each in standings if each.placed is None]
-        waits = await self.ask(QUOTA_JOBS, [each.workload.uid for each in unplaced if each.held is None])
-        offers = await self.ask(DISPATCH_ROUNDS, [each.workload.uid for each in unplaced if each.held])
+        waits, offers = await self.why_unplaced(standings)
         rendered = [
             render_workload(
                 each, self._view.catalog, waits.get(each.workload.uid), offers.get(each.workload.uid)
@@ -103,7 +78,7 @@ class Reads:
             candidates += self._implied_cohorts() if kind == "Cohort" else []
             candidates += await self._decisions() if kind == "PlacementDecision" else []
         chosen = selection.pick(candidates, missing_ok=missing_ok)
-        await self.add_status(kind, chosen)
+        await add_status(self, self._view.catalog, kind, chosen)
         return chosen
 
     def _stored(self, item: ConfigObject) -> Manifest:
@@ -129,57 +104,3 @@ class Reads:
         if why := self.silent.get(DISPATCH_PLACEMENTS.subject):
             raise UnavailableError(f"dispatch makes the decisions, and {why}")
         return [part for decision in decisions.values() for part in render_decisions(decision)]
-
-    def _cluster_status(self, view: ClusterView | None) -> Manifest:
-        if DISPATCH_CLUSTERS.subject in self.silent:
-            return _active("Unknown", "DispatchUnavailable", "The dispatch service did not answer")
-        if view is None or not view.connected:
-            return _active("False", "NotConnected", "No agent is connected under this name")
-        return _active("True", "Active", "Connected")
-
-    def _tenant_status(self, name: str) -> Manifest:
-        if (branch := self._view.catalog.tenancy.branches.get(name)) is None:
-            return _active("Unknown", "NotStored", "The tenant has not been taken from the hub")
-        status = {"converted": branch.converted, "clusterQueue": name if branch.has_queue else ""}
-        if problem := problem_of(branch, self._view.catalog):
-            return status | _active("False", *problem)
-        if branch.converted:
-            return status | _active("True", "Converted", "It lends, borrows and preempts")
-        return status | _active("True", "Capped", "It runs under a plain cap")
-
-    async def add_status(self, kind: str, items: list[Manifest]) -> None:
-        keys = [
-            "/".join(filter(None, (kind, each["metadata"].get("namespace"), each["metadata"]["name"])))
-            for each in items
-        ]
-        if kind in ("ClusterQueue", "LocalQueue", "Cohort"):
-            statuses = await self.ask(QUOTA_STATUS, keys)
-            for key, item in zip(keys, items, strict=True):
-                unknown = _active("Unknown", "QuotaUnavailable", "The quota service did not answer")
-                item["status"] = statuses.get(key, unknown)
-        elif kind in ("MultiKueueCluster", CLUSTERS.kind):
-            views = await self.ask(DISPATCH_CLUSTERS, ["all"])
-            for item in items:
-                item["status"] = item.get("status", {}) | self._cluster_status(
-                    views.get(item["metadata"]["name"])
-                )
-        elif kind == "Placement":
-            decisions = await self.ask(DISPATCH_PLACEMENTS, [key.partition("/")[2] for key in keys])
-            for key, item in zip(keys, items, strict=True):
-                if decision := decisions.get(key.partition("/")[2]):
-                    item["status"] = placement_status(decision)
-        elif kind == "Tenant":
-            for item in items:
-                item["status"] = self._tenant_status(item["metadata"]["name"])
-        elif kind == "AdmissionCheck":
-            for item in items:
-                problem = self._view.catalog.check_problem(item["metadata"]["name"])
-                item["status"] = (
-                    _active("False", *problem)
-                    if problem
-                    else _active("True", "Active", "The check is active")
-                )
-
-
-def _active(status: str, reason: str, message: str) -> Manifest:
-    return {"conditions": [{"type": "Active", "status": status, "reason": reason, "message": message}]}

@@ -7,14 +7,13 @@ import msgspec
 from aiohttp import web
 
 from roadstead.errors import ForbiddenError, InvalidError
-from roadstead.protocol.messages import DISPATCH_ROUNDS, QUOTA_JOBS
 from roadstead_intake.access import ROLES, Namespaces, redacted
+from roadstead_intake.asking import Asker
 from roadstead_intake.dashboard.history import POINTS, STEPS, HistoryPoint
 from roadstead_intake.dashboard.index import State, state_of
 from roadstead_intake.dashboard.observer import OBSERVER
 from roadstead_intake.dashboard.quota_tree import QuotaNode
 from roadstead_intake.dashboard.search import Search
-from roadstead_intake.reads import Reads
 from roadstead_intake.render import timestamp, wait_of
 from roadstead_intake.requests import CALLER, STORE, json_response, read_count, read_namespace
 from roadstead_intake.route import Route
@@ -81,7 +80,7 @@ async def jobs(request: web.Request) -> web.Response:
     await store.sync()
     await request.app[OBSERVER].search(search)
     standings = [store.view.standing(row.workload) for row in search.page]
-    remarks = await _remarks(standings, Reads(store), request[CALLER].reach("read"))
+    remarks = await _remarks(standings, Asker(store), request[CALLER].reach("read"))
     rows = [_job_row(each, remarks.get(each.workload.uid, "")) for each in standings]
     return json_response(JobPage(rows, search.total, search.states))
 
@@ -121,11 +120,9 @@ def _read_search(request: web.Request) -> Search:
     )
 
 
-async def _remarks(standings: list[Standing], reads: Reads, visible: Namespaces) -> dict[str, str]:
+async def _remarks(standings: list[Standing], asker: Asker, visible: Namespaces) -> dict[str, str]:
     """By UID, why each job waits, is being stopped, or failed."""
-    unplaced = [each for each in standings if each.placed is None]
-    waits = await reads.ask(QUOTA_JOBS, [each.workload.uid for each in unplaced if each.held is None])
-    offers = await reads.ask(DISPATCH_ROUNDS, [each.workload.uid for each in unplaced if each.held])
+    waits, offers = await asker.why_unplaced(standings)
     remarks = {}
     for each in standings:
         uid = each.workload.uid

@@ -23,9 +23,10 @@ from roadstead.kube.gatehouse import Gatehouse
 from roadstead.kube.work import WorkQueue
 from roadstead.protocol.machine import Write
 from roadstead.protocol.streams import OBJECTS, object_subject
+from roadstead_intake.asking import Asker
 from roadstead_intake.hub.status import object_status
 from roadstead_intake.plan import object_write
-from roadstead_intake.reads import Reads
+from roadstead_intake.statuses import add_status
 from roadstead_intake.store import Store
 
 FOLLOWED = tuple(each for each in CONFIGURATION_RESOURCES if each.kind != "Configuration")
@@ -118,10 +119,10 @@ class HubObjects:
     async def _poll(self) -> None:
         resync_at = time.monotonic() + _RESYNC_SECONDS
         while True:
-            reads = Reads(self._store)
+            asker = Asker(self._store)
             for kind in WITH_STATUS:
                 items = [{"metadata": item["metadata"]} for item in self._caches[kind].items.values()]
-                await reads.add_status(kind, items)
+                await add_status(asker, self._store.view.catalog, kind, items)
                 for item in items:
                     self._statuses[name := f"{kind}/{title_of(item)}"] = item["status"]
                     self._status_queue.add(name)
