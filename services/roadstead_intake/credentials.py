@@ -1,6 +1,5 @@
 """Issues, rotates and revokes tokens, signing keys and clusters' credentials."""
 
-import base64
 import secrets
 import time
 from typing import Annotated, Literal
@@ -20,6 +19,7 @@ from roadstead_intake.identity import TOKEN_PREFIX, Identities, hashed
 from roadstead_intake.issuer import Issuer
 from roadstead_intake.render import timestamp
 from roadstead_intake.store import Store
+from roadstead_intake.webhooks import shown_secret
 
 Seconds = Annotated[float, Meta(ge=0, le=10**9)]
 
@@ -70,7 +70,7 @@ class Credentials:
         if asked.kind == "cluster":
             return await self._for_cluster(new, seq)
         await self._write(new, seq)
-        key = "whsec_" + base64.b64encode(self._identities.signing_secret(new)).decode()
+        key = shown_secret(self._identities.signing_secret(new))
         return _shown(new) | {"secret": token if asked.kind == "token" else key}
 
     async def rotate(self, cluster: str, rotation: Rotation) -> Manifest:

@@ -1,6 +1,5 @@
 """Finds out who sent a request: by a token, by an OIDC token, or by a signature."""
 
-import base64
 import hashlib
 import hmac
 import time
@@ -13,6 +12,7 @@ from roadstead.protocol.streams import CREDENTIALS, NONCES
 from roadstead_intake.access import Caller, Holding, holdings_of
 from roadstead_intake.oidc import Oidc
 from roadstead_intake.store import Store
+from roadstead_intake.webhooks import digest_of, signature_of
 
 TOKEN_PREFIX = "rs_"
 KEY_HEADER = "Roadstead-Key"
@@ -68,21 +68,17 @@ class Identities:
                 "a signed request needs webhook-id, webhook-timestamp and webhook-signature"
             )
         credential = await self._valid("signing-key", headers[KEY_HEADER])
-        signed = f"{message_id}.{stamp}.".encode(errors="replace") + body
-        digest = hmac.digest(self.signing_secret(credential) if credential else b"", signed, "sha256")
+        digest = digest_of(self.signing_secret(credential) if credential else b"", message_id, stamp, body)
+        expected = signature_of(digest).encode()
         given = headers.get("webhook-signature", "").encode(errors="replace").split()
-        if credential is None or not any(
-            hmac.compare_digest(each, b"v1," + base64.b64encode(digest)) for each in given
-        ):
+        if credential is None or not any(hmac.compare_digest(each, expected) for each in given):
             raise UnknownCallerError("the signature is not valid")
         if abs(time.time() - int(stamp)) > _TOLERANCE_SECONDS:
             raise UnknownCallerError(f"webhook-timestamp is more than {_TOLERANCE_SECONDS} s from now")
-        nonce = Nonce(
-            traceparent=self._store.origin().traceparent()
-        )  # Unique, so that no copy passes for ours.
-        if not (await self._store.writer.store([Write(NONCES, NONCES.subject(digest.hex()), nonce, 0)]))[
-            0
-        ].stored:
+        # The traceparent is unique, so that no copy passes for ours.
+        nonce = Nonce(traceparent=self._store.origin().traceparent())
+        (verdict,) = await self._store.writer.store([Write(NONCES, NONCES.subject(digest.hex()), nonce, 0)])
+        if not verdict.stored:
             raise ConflictError(
                 "", "this signed request was received before; sign it again, with a new timestamp"
             )

@@ -6,9 +6,10 @@ from aiohttp import web
 from roadstead.api.notifications import TARGET_KIND
 from roadstead.errors import NotFoundError, quoted
 from roadstead.protocol.streams import OBJECTS, object_subject
-from roadstead_intake.notifications.signing import Secrets, shown
+from roadstead_intake.notifications.signing import Secrets
 from roadstead_intake.requests import STORE, json_response
 from roadstead_intake.route import Route
+from roadstead_intake.webhooks import shown_secret
 
 SECRETS = web.AppKey("notification secrets", Secrets)
 
@@ -31,7 +32,9 @@ async def target_secrets(request: web.Request) -> web.Response:
     uid = store.view.stored_objects[object_subject(TARGET_KIND, name)][0].uid
     versions = sorted(set(target.body.spec.secret_versions))
     response = json_response(
-        TargetSecrets([TargetSecret(each, shown(request.app[SECRETS].of(uid, each))) for each in versions])
+        TargetSecrets(
+            [TargetSecret(each, shown_secret(request.app[SECRETS].of(uid, each))) for each in versions]
+        )
     )
     response.headers["Cache-Control"] = "no-store"
     return response

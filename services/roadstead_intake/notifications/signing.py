@@ -1,8 +1,9 @@
-"""Targets' secrets, and signatures as the Standard Webhooks specification has them."""
+"""Targets' secrets, and the headers that sign a post."""
 
-import base64
 import hmac
 from collections.abc import Iterable
+
+from roadstead_intake.webhooks import digest_of, signature_of
 
 
 class Secrets:
@@ -19,15 +20,7 @@ class Secrets:
         )
 
 
-def shown(secret: bytes) -> str:
-    return "whsec_" + base64.b64encode(secret).decode()
-
-
 def signature_headers(secrets: Iterable[bytes], event_id: str, body: bytes, now: float) -> dict[str, str]:
-    signed = f"{event_id}.{int(now)}.".encode() + body
-    digests = (base64.b64encode(hmac.digest(secret, signed, "sha256")).decode() for secret in secrets)
-    return {
-        "webhook-id": event_id,
-        "webhook-timestamp": str(int(now)),
-        "webhook-signature": " ".join(f"v1,{digest}" for digest in digests),
-    }
+    stamp = str(int(now))
+    signatures = (signature_of(digest_of(secret, event_id, stamp, body)) for secret in secrets)
+    return {"webhook-id": event_id, "webhook-timestamp": stamp, "webhook-signature": " ".join(signatures)}
