@@ -12,9 +12,11 @@ from roadstead.api.objects import ConfigObject
 from roadstead.api.resources import BY_KIND
 from roadstead.errors import InvalidError
 from roadstead.fleet.site import Site, open_catalog, read_worker_object
+from roadstead.jobs.direct import is_going
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.paths import without
 from roadstead.kube.api import KubeApi, path_of
+from roadstead.kube.cache import title_of
 from roadstead.kube.watch import follow
 from roadstead_agent.settings import Settings
 
@@ -40,7 +42,7 @@ class _Mirror:
         self._on_change = on_change
 
     async def listed(self, items: list[Manifest] | None) -> None:
-        objects = {_key(item): self._read(item) for item in items or () if _counts(item)}
+        objects = {title_of(item): self._read(item) for item in items or () if not is_going(item)}
         served = self.served or items is not None  # Losing a CRD must not lift the cluster's quota.
         if (objects, served) != (self.objects, self.served):
             self.objects, self.served = objects, served
@@ -48,8 +50,8 @@ class _Mirror:
         self.synced.set()
 
     def changed(self, item: Manifest, deleted: bool) -> None:
-        key = _key(item)
-        entry = self._read(item) if _counts(item) and not deleted else None
+        key = title_of(item)
+        entry = self._read(item) if not is_going(item) and not deleted else None
         if entry == self.objects.get(key):  # Only its status changed.
             return
         if entry is None:
@@ -66,18 +68,10 @@ class _Mirror:
                 {"apiVersion": BY_KIND[self._kind].api_version, "kind": self._kind} | item
             )
         except InvalidError as error:
-            problem = f"its {self._kind} {_key(item)} cannot be used ({error})"
-            if self.objects.get(_key(item)) != problem:
+            problem = f"its {self._kind} {title_of(item)} cannot be used ({error})"
+            if self.objects.get(title_of(item)) != problem:
                 log.warning("%s", problem)
             return problem
-
-
-def _key(item: Manifest) -> str:
-    return "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))
-
-
-def _counts(item: Manifest) -> bool:
-    return not item["metadata"].get("deletionTimestamp")
 
 
 class ClusterSite:
