@@ -74,9 +74,8 @@ class Census:
             return changed
         if not live:
             self._ours.pop(uid, None)
-        elif (
-            uid not in self._ours or _is_gated(self._ours[uid]) or not _is_gated(pod)
-        ):  # Else it is old news.
+        elif uid not in self._ours or _is_gated(self._ours[uid]) or not _is_gated(pod):
+            # Otherwise it is old news: a gated pod after an ungated one.
             kept = {key: pod["spec"].get(key) for key in ("nodeName", "nodeSelector", "schedulingGates")}
             self._ours[uid] = {"metadata": pod["metadata"] | {"managedFields": None}, "spec": kept}
         return True

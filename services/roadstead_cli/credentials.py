@@ -52,9 +52,8 @@ def list_credentials(args: Namespace) -> None:
 
 
 def target_secret(args: Namespace) -> None:
-    print(
-        connect(args).call("GET", route("notificationtargets", args.name, "secrets"))["items"][-1]["secret"]
-    )
+    secrets = connect(args).call("GET", route("notificationtargets", args.name, "secrets"))["items"]
+    print(secrets[-1]["secret"])
 
 
 def _file_for(args: Namespace) -> Path:
@@ -87,9 +86,8 @@ def add_cluster(args: Namespace) -> None:
 
 def rotate_cluster(args: Namespace) -> None:
     path, body = _file_for(args), json.dumps({"graceSeconds": parse_duration(args.grace, "--grace")}).encode()
-    file = _save(
-        path, connect(args).call("POST", route("credentials", "cluster", args.cluster, "rotation"), body=body)
-    )
+    rotation = route("credentials", "cluster", args.cluster, "rotation")
+    file = _save(path, connect(args).call("POST", rotation, body=body))
     print(
         f"The new credential is in {file}. The old one works for {args.grace}. "
         "Before then, replace the agent's file, or run:\n\n"

@@ -22,10 +22,8 @@ def _completions(job: Item) -> str:
 
 
 def _duration(job: Item) -> str:
-    end = field("status", "completionTime")(job) or conditions(job).get("Failed", {}).get(
-        "lastTransitionTime"
-    )
-    return age(field("status", "startTime")(job), end)
+    failed_at = conditions(job).get("Failed", {}).get("lastTransitionTime")
+    return age(field("status", "startTime")(job), field("status", "completionTime")(job) or failed_at)
 
 
 def _active(key: str) -> Callable[[Item], str]:
@@ -183,9 +181,8 @@ def cohort_tree(cohorts: list[Item], queues: list[Item]) -> list[Item]:
     names = {cohort["metadata"]["name"] for cohort in cohorts}
     children: dict[str, list[Item]] = {}
     for item in cohorts + queues:
-        children.setdefault(
-            field("spec", "parentName")(item) or field("spec", "cohortName")(item), []
-        ).append(item)
+        parent = field("spec", "parentName")(item) or field("spec", "cohortName")(item)
+        children.setdefault(parent, []).append(item)
     roots = [cohort for cohort in cohorts if field("spec", "parentName")(cohort) not in names]
     rows: list[Item] = []
     for root in roots + cohorts:  # The members of a cycle are under no root.
@@ -195,13 +192,11 @@ def cohort_tree(cohorts: list[Item], queues: list[Item]) -> list[Item]:
             name, is_cohort = item["metadata"]["name"], item["kind"] == "Cohort"
             if is_cohort and name not in names:
                 continue
-            rows.append(
-                item | {"metadata": {"name": branch + (name if is_cohort else f"clusterqueue/{name}")}}
-            )
+            label = name if is_cohort else f"clusterqueue/{name}"
+            rows.append(item | {"metadata": {"name": branch + label}})
             if is_cohort:
                 names.remove(name)
                 for index, child in enumerate(reversed(children.get(name, []))):
-                    stack.append(
-                        (child, trunk + ("├─ " if index else "└─ "), trunk + ("│  " if index else "   "))
-                    )
+                    fork, below = ("├─ ", "│  ") if index else ("└─ ", "   ")
+                    stack.append((child, trunk + fork, trunk + below))
     return rows

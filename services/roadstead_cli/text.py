@@ -28,11 +28,8 @@ class Columns:
 
     def print(self, rows: Sequence[Sequence[object]]) -> None:
         for row in self.measure(rows):
-            print(
-                (
-                    self._indent + "   ".join(cell.ljust(self._widths[i]) for i, cell in enumerate(row))
-                ).rstrip()
-            )
+            line = "   ".join(cell.ljust(self._widths[i]) for i, cell in enumerate(row))
+            print((self._indent + line).rstrip())
 
 
 def age(start: str | None, end: str | None = None) -> str:

@@ -91,12 +91,9 @@ async def _pods(placed: Attempt, store: Store, asker: Asker) -> tuple[PodView, .
     key = placed.key
     if placed.ending is not None and (remains := await store.remains(placed.cluster, key)):
         return remains.pods
-    topic = AGENT_PODS.at(placed.cluster)
-    return (
-        ()
-        if AGENT_WAITS.at(placed.cluster).subject in asker.silent
-        else (await asker.ask(topic, [key])).get(key, ())
-    )
+    if AGENT_WAITS.at(placed.cluster).subject in asker.silent:
+        return ()
+    return (await asker.ask(AGENT_PODS.at(placed.cluster), [key])).get(key, ())
 
 
 def _silence(asker: Asker, subject: str, service: str) -> str:

@@ -47,11 +47,8 @@ async def log_lines(store: Store, cluster: str, request: LogRequest) -> AsyncIte
             break
         request = replace(request, cursor=page.cursor)
     remains = await store.remains(cluster, request.run) if trouble and not told_any else None
-    if (
-        kept := [piece for piece in remains.tail if request.selects(piece.pod, piece.container)]
-        if remains
-        else []
-    ):
+    tail = remains.tail if remains else ()
+    if kept := [piece for piece in tail if request.selects(piece.pod, piece.container)]:
         pieces = (replace(piece, text=_last_lines(piece.text, request.tail)) for piece in kept)
         yield _lines([{"note": f"{cluster}: {trouble}. This is the tail that was kept"}, *pieces])
     elif trouble:

@@ -39,11 +39,11 @@ def read_flag(request: web.Request, name: str) -> bool:
 
 
 def read_count(request: web.Request, name: str) -> int | None:
-    if (text := request.query.get(name)) is not None and not (
-        text.isascii() and text.isdigit() and len(text) < 10
-    ):
+    if (text := request.query.get(name)) is None:
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
         raise InvalidError(name, "must be a whole number, 0 or more")
-    return None if text is None else int(text)
+    return int(text)
 
 
 def read_namespace(request: web.Request) -> str:

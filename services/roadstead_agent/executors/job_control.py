@@ -47,9 +47,8 @@ class JobControl:
             self._excuses -= 1
         else:
             code = code or -signal.SIGKILL
-            self._pause_until = at + min(
-                _FIRST_DELAY_SECONDS * 2 ** min(self.failed, 10), _LONGEST_DELAY_SECONDS
-            )
+            delay = _FIRST_DELAY_SECONDS * 2 ** min(self.failed, 10)
+            self._pause_until = at + min(delay, _LONGEST_DELAY_SECONDS)
             self.failed += 1
             how = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
             self._last_failure = f"pod {name} {how}"

@@ -55,9 +55,8 @@ class KubeGrounds:
 
     async def read_contact(self) -> float:
         lease = await self._calls.api.get(path_of(LEASES, self._namespace, self._name)) or {}
-        return datetime.fromisoformat(
-            lease.get("spec", {}).get("renewTime", "1970-01-01T00:00:00Z")
-        ).timestamp()
+        renewed = lease.get("spec", {}).get("renewTime", "1970-01-01T00:00:00Z")
+        return datetime.fromisoformat(renewed).timestamp()
 
     async def write_contact(self, at: float) -> None:
         spec = {"spec": {"renewTime": f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}}

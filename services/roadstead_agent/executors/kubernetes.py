@@ -133,9 +133,8 @@ class KubernetesExecutor:
     async def stop(self, key: str) -> Observation:
         if (driver := self._find(key)[0]) is not None:
             return await driver.stop(key)
-        while pods := list(
-            filter(may_be_running, await self._calls.pods(key, ""))
-        ):  # Deleted without its pods.
+        # It was deleted without its pods.
+        while pods := list(filter(may_be_running, await self._calls.pods(key, ""))):
             await self._calls.delete_running(pods)
             await asyncio.sleep(POLL_SECONDS)
         return Observation("stopped")

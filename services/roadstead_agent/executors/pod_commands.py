@@ -82,9 +82,8 @@ def plan_pod(
         "status.hostIP": "127.0.0.1",
         "status.podIP": "127.0.0.1",
     }
-    labels = template.metadata.labels | dict.fromkeys(
-        ("job-name", "batch.kubernetes.io/job-name"), metadata["name"]
-    )
+    names = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), metadata["name"])
+    labels = template.metadata.labels | names
     indexed = {} if index is None else {_INDEX_ANNOTATION: str(index)}
     for group, values in (("labels", labels), ("annotations", template.metadata.annotations)):
         fields |= {f"metadata.{group}['{key}']": value for key, value in (values | indexed).items()}

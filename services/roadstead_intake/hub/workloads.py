@@ -1,4 +1,4 @@
-"""A job's Workload on the hub: what it should show, what others have asked for through it, and its Events."""
+"""A job's Workload on the hub: what it should show, and what others have asked for through it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -84,9 +84,8 @@ def statuses_due(
 def parts_due(shown: Manifest, rendered: Manifest, standing: Standing) -> Manifest:
     """Write these after the status, so that an attempt's number never vouches for an earlier status."""
     old, wanted = shown["spec"], rendered["spec"]
-    frozen = "QuotaReserved" in true_conditions(shown) and dig(old, ("priorityClassRef", "kind")) != dig(
-        wanted, ("priorityClassRef", "kind")
-    )  # By Kueue's CRD.
+    class_kind = ("priorityClassRef", "kind")  # Kueue's CRD freezes it while quota is reserved.
+    frozen = "QuotaReserved" in true_conditions(shown) and dig(old, class_kind) != dig(wanted, class_kind)
     changing = _CHANGING[:-1] if frozen else _CHANGING
     spec = {key: value for key, value in old.items() if key not in changing}
     spec |= {key: wanted[key] for key in changing if key in wanted}

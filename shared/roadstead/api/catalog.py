@@ -167,9 +167,8 @@ class Catalog:
         """The PlacementDecisions that were supplied, by their Placement's key."""
         found: dict[str, list[ConfigObject]] = {}
         for item in self.every("PlacementDecision"):
-            found.setdefault(
-                f"{item.metadata.namespace}/{item.metadata.labels[ocm.PLACEMENT_LABEL]}", []
-            ).append(item)
+            placement = f"{item.metadata.namespace}/{item.metadata.labels[ocm.PLACEMENT_LABEL]}"
+            found.setdefault(placement, []).append(item)
         return found
 
     def placement_keys(self) -> set[str]:

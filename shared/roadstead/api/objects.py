@@ -143,8 +143,6 @@ def _check_metadata(kind: str, metadata: Metadata) -> Metadata:
 
 def _drop_process_settings(fields: Manifest) -> list[str]:
     dropped = [field for field in settings.PROCESS_FIELDS if fields.pop(field, None) is not None]
-    return (
-        [f"these only configure Kueue's own process and were left out: {', '.join(dropped)}"]
-        if dropped
-        else []
-    )
+    if not dropped:
+        return []
+    return [f"these only configure Kueue's own process and were left out: {', '.join(dropped)}"]

@@ -190,10 +190,8 @@ def check_placement(placement: Placement) -> list[str]:
             "spec.spreadPolicy", "is not supported; Open Cluster Management does not act on it either"
         )
     for index, predicate in enumerate(spec.predicates):
-        selector, field = (
-            predicate.required_cluster_selector,
-            f"spec.predicates[{index}].requiredClusterSelector",
-        )
+        selector = predicate.required_cluster_selector
+        field = f"spec.predicates[{index}].requiredClusterSelector"
         if selector.cel_selector.cel_expressions:
             raise InvalidError(f"{field}.celSelector", "is not supported; use labelSelector or claimSelector")
         selector.label_selector.check(f"{field}.labelSelector")

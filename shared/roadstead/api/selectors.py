@@ -50,9 +50,8 @@ class LabelSelector(Strict, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
-            requirement.matches(labels) for requirement in self.match_expressions
-        )
+        has_labels = all(labels.get(key) == value for key, value in self.match_labels.items())
+        return has_labels and all(requirement.matches(labels) for requirement in self.match_expressions)
 
     def check(self, field: str) -> None:
         check_labels(self.match_labels, f"{field}.matchLabels")

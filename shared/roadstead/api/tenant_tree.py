@@ -104,10 +104,8 @@ class TenantTree:
         path = [branch.name]
         while parent := self.branches[path[-1]].spec.parent:
             if parent not in self.branches:
-                reason, message = (
-                    PARENT_NOT_FOUND,
-                    f"Tenant {parent}, the parent of {path[-1]}, does not exist",
-                )
+                reason = PARENT_NOT_FOUND
+                message = f"Tenant {parent}, the parent of {path[-1]}, does not exist"
             elif parent in path:
                 cycle = " -> ".join([*path[path.index(parent) :], parent])
                 reason, message = "TenantCycle", f"the tenants form a cycle: {cycle}"

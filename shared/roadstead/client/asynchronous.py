@@ -121,10 +121,8 @@ class AsyncClient(Context):
         on_note: Callable[[str], None] = warnings.warn,
     ) -> AsyncGenerator[LogLine, None]:
         """The lines of all a job's containers. `on_note` is told whenever some may be missing."""
-        job, wanted = (
-            Selection(resource, (name,), namespace),
-            logs.Wanted(follow, tail, pod, container, attempt),
-        )
+        job = Selection(resource, (name,), namespace)
+        wanted = logs.Wanted(follow, tail, pod, container, attempt)
         return self._follow(logs.read_logs(self._patience, job, wanted, on_note))
 
     async def delete(

@@ -107,10 +107,8 @@ class Client(Context):
         """The lines of all a job's containers. `on_note` is told whenever some may be missing."""
         from roadstead.client import logs
 
-        job, wanted = (
-            Selection(resource, (name,), namespace),
-            logs.Wanted(follow, tail, pod, container, attempt),
-        )
+        job = Selection(resource, (name,), namespace)
+        wanted = logs.Wanted(follow, tail, pod, container, attempt)
         return self._follow(logs.read_logs(self._patience, job, wanted, on_note))
 
     def delete(

@@ -94,11 +94,9 @@ class FleetMap:
         return [name for name in dict.fromkeys((*names, routing.placement)) if name]
 
     def _pins(self, routing: Routing) -> list[Sieve]:
-        sieves = (
-            [_among(list(routing.clusters), "the job is pinned to other clusters")]
-            if routing.clusters
-            else []
-        )
+        sieves = []
+        if routing.clusters:
+            sieves.append(_among(list(routing.clusters), "the job is pinned to other clusters"))
         if routing.selector:
             selector = parse_selector(routing.selector, "")
             names = self.index.names(self.catalog)
@@ -144,10 +142,8 @@ def _among(names: list[str], otherwise: str) -> Sieve:
 
 def _chosen_by(placement: str, chosen: list[str], reasons: dict[str, str]) -> Sieve:
     def sieve(name: str) -> str:
-        return (
-            ""
-            if name in chosen
-            else f"Placement {placement} did not choose it: {reasons.get(name, 'it is not listed')}"
-        )
+        if name in chosen:
+            return ""
+        return f"Placement {placement} did not choose it: {reasons.get(name, 'it is not listed')}"
 
     return sieve
