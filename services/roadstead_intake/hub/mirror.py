@@ -63,6 +63,8 @@ class Mirror:
             if uid is None:
                 for owner in (each["uid"] for each in item["metadata"].get("ownerReferences", ())):
                     (self._by_owner[owner].add if item is new else self._by_owner[owner].discard)(title)
+                    if not self._by_owner[owner]:
+                        del self._by_owner[owner]
             elif item is new:
                 self._by_uid[uid] = title
             else:
