@@ -90,10 +90,15 @@ class Rig:
         seconds = time.perf_counter() - began
         self.cpu_at_finish = self.cpu_seconds()
         listed = (await self.api.call("GET", "/v1/workloads", params={"namespace": namespace}))["items"]
-        attempts = Counter(each["metadata"]["annotations"]["roadstead.dev/attempt"] for each in listed)
+        reasons = Counter()
+        for each in listed:
+            reasons[each["status"]["conditions"][-1]["reason"]] += 1
+            evictions = each["status"].get("schedulingStats", {}).get("evictions", ())
+            preempted = sum(one["count"] for one in evictions if one["reason"] == "Preempted")
+            assert each["metadata"]["annotations"]["roadstead.dev/attempt"] == str(1 + preempted), each
         runs = await self.total("roadstead_agent_runs_total", outcome="succeeded") - before
-        assert attempts == {"1": len(texts)} and runs == len(texts), (
-            f"not each job ran once: {attempts}, {runs}"
+        assert reasons == {"Succeeded": len(texts)} and runs == len(texts), (
+            f"not each job ran once: {reasons}, {runs}"
         )
         return len(texts) / seconds
 

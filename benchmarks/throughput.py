@@ -4,8 +4,9 @@ import asyncio
 import time
 from collections import Counter
 
+import nats
+
 from benchmarks.rig import Rig, Row, fleet_of_up, job_text, named, roomy_queues
-from roadstead.bus.connection import connect
 from tests.support.manifests import cluster_queue, cohort, fair_sharing, local_queue
 from tests.support.ports import free_port
 from tests.support.secured import SecuredNats, secured_fleet
@@ -16,8 +17,8 @@ _QUEUES, _COHORTS, _GPU = 1000, 50, "example.com/gpu"
 
 async def bare_rate(settings, replicas=1, count=_BARE_WRITES):
     """Compare-and-set writes of 600 bytes a second, by nats-py's own `publish`."""
-    async with connect(settings, "bare") as bus:
-        stream, numbers = bus.client.jetstream(timeout=60), iter(range(count))
+    async with await nats.connect(settings.urls.split(","), user_credentials=settings.credential) as client:
+        stream, numbers = client.jetstream(timeout=60), iter(range(count))
         await stream.add_stream(
             name="BARE", subjects=["bare.*"], max_msgs_per_subject=1, num_replicas=replicas
         )

@@ -135,7 +135,9 @@ class Placer:
     def _offer(self, workload: Workload, held: Reservation, job: Posting, nomination: Nomination) -> None:
         clusters, terms, narrowed = nomination.clusters, {}, None
         if not nomination.tell_if_full and (
-            narrowed := self._soundings.narrow(self._unplaced[job.uid], clusters, self._now)
+            narrowed := self._soundings.narrow(
+                self._unplaced[job.uid], clusters, len(self._unplaced), self._now
+            )
         ):
             clusters = narrowed[0]
             self._agenda.add_at(narrowed[1], job.uid)

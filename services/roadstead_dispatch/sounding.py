@@ -1,4 +1,4 @@
-"""AllAtOnce on a large fleet: a few clusters are asked first, and all as soon as those have no room.
+"""AllAtOnce: a few clusters are asked first, and all as soon as those have no room.
 
 Otherwise each job would cost an offer, a hold and a claim on every cluster. The outcome is the same: only a
 cluster with free room for the whole job claims a tentative offer, and such a one could have won anyway.
@@ -6,8 +6,8 @@ cluster with free room for the whole job claims a tentative offer, and such a on
 
 from roadstead_dispatch.widening import Widening
 
-MOST_ASKED_OUTRIGHT = 8
-_SOUNDED = 2
+# With this many jobs on offer, a race would only slow them all.
+_BUSY_JOBS = 32
 # Jobs that follow each other go to the same clusters, so that their messages are batched.
 _JOBS_IN_A_TURN = 16
 _FULL_SECONDS = 1.0
@@ -28,25 +28,30 @@ class Soundings:
         if is_full:
             self._full_at[cluster] = now
 
-    def narrow(self, progress: Widening, clusters: list[str], now: float) -> tuple[list[str], float] | None:
+    def narrow(
+        self, progress: Widening, clusters: list[str], on_offer: int, now: float
+    ) -> tuple[list[str], float] | None:
         """The clusters to ask and when to look again, or None for all. `progress` is updated."""
-        if len(clusters) <= MOST_ASKED_OUTRIGHT or progress.sounded == ():
-            return None
         if progress.sounded is None:
-            progress.sounded, progress.asked_at = self._pick(clusters, now), now
+            width = 1 if on_offer >= _BUSY_JOBS else 2
+            progress.sounded = self._pick(clusters, width, now) if len(clusters) > width else ()
+            progress.asked_at = now
+        if not progress.sounded:
+            return None
         asked = [name for name in progress.sounded if name in clusters]
         # A cluster that is busy with other offers is waited for, or load would bring more load.
         answers = (self._answered_at.get(name, 0.0) for name in asked if name not in progress.full)
         due = max((max(at, progress.asked_at) + _SILENT_SECONDS for at in answers), default=0.0)
         if now < (due := min(due, progress.asked_at + _LONGEST_SECONDS)):
             return asked, due
+        self._full_at |= dict.fromkeys(asked, now)
         progress.sounded = ()
         return None
 
-    def _pick(self, clusters: list[str], now: float) -> tuple[str, ...]:
+    def _pick(self, clusters: list[str], width: int, now: float) -> tuple[str, ...]:
         self._turn_jobs += 1
         if now != self._turn_at or self._turn_jobs > _JOBS_IN_A_TURN:
-            self._turn, self._turn_jobs, self._turn_at = self._turn + _SOUNDED, 1, now
+            self._turn, self._turn_jobs, self._turn_at = self._turn + 1, 1, now
             self._full_at = {name: at for name, at in self._full_at.items() if now - at < _FULL_SECONDS}
         likely = [name for name in clusters if name not in self._full_at] if self._full_at else clusters
-        return tuple(likely[(self._turn + step) % len(likely)] for step in range(min(_SOUNDED, len(likely))))
+        return tuple(likely[(self._turn + step) % len(likely)] for step in range(min(width, len(likely))))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import msgspec
 
@@ -26,8 +27,12 @@ _LAST_SECOND = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
 
 
 def timestamp(seconds: float) -> str:
-    seconds = min(max(seconds, 0), _LAST_SECOND)  # An agent's report may name any time.
-    return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")
+    return _written(int(min(max(seconds, 0), _LAST_SECOND)))  # An agent's report may name any time.
+
+
+@lru_cache(maxsize=1024)
+def _written(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat().replace("+00:00", "Z")
 
 
 def condition(kind: str, holds: bool, reason: str, message: str, at: float) -> Manifest:

@@ -121,7 +121,7 @@ async def rounds(
     news: WaitRound = {"selected": names}
     with store.changes() as changes:
         while True:
-            for key, conditions in (await _conditions(store, selection, changed & waiting)).items():
+            for key, conditions in (await _conditions(store, selection, changed & waiting, goal)).items():
                 if verdict := goal.judge(conditions):
                     waiting.discard(key)
                     if verdict is True:
@@ -171,7 +171,9 @@ async def _names(store: Store, selection: Selection, *, missing_ok: bool) -> dic
     return names
 
 
-async def _conditions(store: Store, selection: Selection, keys: set[str]) -> dict[str, list[Manifest] | None]:
+async def _conditions(
+    store: Store, selection: Selection, keys: set[str], goal: Goal
+) -> dict[str, list[Manifest] | None]:
     conditions: dict[str, list[Manifest] | None] = dict.fromkeys(keys)
     if not selection.is_of_jobs:
         for item in await Reads(store).objects(selection, missing_ok=True):
@@ -181,5 +183,8 @@ async def _conditions(store: Store, selection: Selection, keys: set[str]) -> dic
     for uid in keys:
         if (workload := store.view.workloads.live.get(uid)) is not None:
             standing = store.view.standing(workload)
-            conditions[uid] = job_status(standing)["conditions"] + workload_conditions(standing)
+            if goal == Goal("finished") and not (standing.last and standing.last.result):
+                conditions[uid] = []  # The usual wait, and most changes on the way to it.
+            else:
+                conditions[uid] = job_status(standing)["conditions"] + workload_conditions(standing)
     return conditions

@@ -80,15 +80,15 @@ async def test_a_reader_that_misses_a_message_goes_back_for_it(bus, writer):
     await writer.store([report(f"s{n}") for n in range(50)])
     seen, losses = [], [7, 50]
     reader = Reader(bus, REPORTS, lambda subject, seq, record: seen.append(seq))
-    deliver = reader._on_message
+    deliver = reader._on_record
 
-    async def lossy(message):
-        if losses and message.subject == REPORTS.subject(f"s{losses[0] - 1}"):
+    def lossy(subject, reply, data):
+        if losses and subject == REPORTS.subject(f"s{losses[0] - 1}"):
             losses.pop(0)
         else:
-            await deliver(message)
+            deliver(subject, reply, data)
 
-    reader._on_message = lossy
+    reader._on_record = lossy
     async with running(reader.run()):
         await reader.catch_up()
     assert seen == list(range(1, 51)) and not losses

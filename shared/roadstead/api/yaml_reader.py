@@ -137,7 +137,8 @@ class _Builder:
             elif key in fields:
                 raise self._error(event, "duplicate key")
             else:
-                fields[key] = self._value(self._next())
+                event = self._next()
+                fields[key] = self._node(event) if event.anchor is None else self._value(event)
         self._path.pop()
         return merged | fields if merged else fields
 

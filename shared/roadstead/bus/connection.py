@@ -17,6 +17,7 @@ import nats.errors
 from nats.aio.client import Client, RawCredentials
 from nats.aio.msg import Msg
 
+from roadstead.bus.wire import Wire
 from roadstead.errors import RoadsteadError, StartAgainError, quoted
 from roadstead.protocol.messages import Topic
 from roadstead.protocol.records import FORMAT, Record
@@ -116,6 +117,7 @@ async def persist(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
 class Bus:
     def __init__(self) -> None:
         self.client = Client()
+        self.wire = Wire(self.client)
         self.reconnect_listeners: list[Callable[[], None]] = []
         self._closed = asyncio.Event()
         self._last_error = ""
@@ -162,6 +164,10 @@ class Bus:
             with suppress(nats.errors.ConnectionClosedError):
                 await self.client.publish(subject, data, reply, headers)
             _honour_cancellation()
+
+    async def send(self, frames: list[bytes]) -> None:
+        await self.wire.send(frames)
+        _honour_cancellation()
 
     async def api(self, operation: str, body: object = None) -> dict[str, Any]:
         try:

@@ -96,7 +96,8 @@ class Reader:
             raise StartAgainError(f"{self.stream.name} has lost records that were read from it")
         name, self._created = secrets.token_hex(8), state.created
         self._inbox, self._delivered = self._bus.delivery_subject(name), 0
-        subscription = await self._bus.client.subscribe(self._inbox, cb=self._on_message)
+        subscription = await self._bus.client.subscribe(self._inbox, cb=self._on_control)
+        self._bus.wire.tap(subscription, self._on_record)
         try:
             await self._bus.consume(self.stream, name, self._inbox, self._subject, self.position)
             self._consumer, self._heard = name, True
@@ -107,27 +108,28 @@ class Reader:
                         await self._broken.wait()
         finally:
             self._consumer = self._inbox = ""
+            self._bus.wire.untap(subscription)
             with suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
-    async def _on_message(self, message: Msg) -> None:
-        if self._broken.is_set() or not self._inbox:
+    def _on_record(self, subject: str, reply: str, data: bytes) -> None:
+        if self._broken.is_set():
             return
         self._heard = True
-        if message.subject == self._inbox:
-            await self._on_control(message)
-            return
-        *_, seq, delivery, _, pending = message.reply.split(".")[:11]
-        if int(delivery) != self._delivered + 1:
-            self._broken.set()
+        try:
+            *_, seq, delivery, _, pending = reply.split(".")[:11]
+            if int(delivery) != self._delivered + 1:
+                self._broken.set()
+                return
+        except ValueError:  # It is no delivery.
             return
         try:
             self._check_freshness(is_current=pending == "0")
-            if (record := decode_record(self.stream, message.subject, int(seq), message.data)) is not None:
-                self._handle(message.subject, int(seq), record)
+            if (record := decode_record(self.stream, subject, int(seq), data)) is not None:
+                self._handle(subject, int(seq), record)
             else:
                 self.on_skipped(int(seq))
-        except Exception as error:  # nats-py would only log it and go on.
+        except Exception as error:
             self._failure = error
             self._broken.set()
             return
@@ -135,6 +137,12 @@ class Reader:
         self._advance(int(seq))
 
     async def _on_control(self, message: Msg) -> None:
+        if self._broken.is_set() or not self._inbox:
+            return
+        if message.subject != self._inbox:  # A record that only looks like a status.
+            self._on_record(message.subject, message.reply, message.data)
+            return
+        self._heard = True
         headers = message.headers or {}
         if reply := message.reply or headers.get("Nats-Consumer-Stalled"):
             await self._bus.publish(reply)

@@ -121,7 +121,9 @@ class Writer:
         return [verdicts[index] for index in range(len(writes))]
 
     async def run(self) -> None:
-        await self._bus.client.subscribe(f"{self._inbox}.*", cb=self._on_ack)
+        self._bus.wire.tap(
+            await self._bus.client.subscribe(f"{self._inbox}.*", cb=self._on_status), self._on_ack
+        )
         self._bus.reconnect_listeners.append(lambda: self._resend(math.inf))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch_timeouts())
@@ -131,25 +133,36 @@ class Writer:
                 self._work.clear()
                 if self._failure is not None:
                     raise self._failure
-                while self._queued and len(self._in_flight) < _WINDOW and self._may_write():
-                    if not (pending := self._queued.popleft()).abandoned:
-                        await self._send(pending)
+                if self._queued and self._may_write():
+                    await self._bus.send(self._take_frames())
 
-    async def _send(self, pending: _Pending) -> None:
-        write, reply = pending.write, f"{self._inbox}.{next(self._numbers)}"
-        header = (
-            "Nats-Expected-Last-Sequence" if write.stream is LEDGER else "Nats-Expected-Last-Subject-Sequence"
-        )
-        headers = None if write.expect is None else {header: str(write.expect)}
-        pending.sends += 1
-        pending.resend_at = time.monotonic() + _TIMEOUT_SECONDS
-        self._in_flight[reply] = pending
-        await self._bus.publish(write.subject, pending.data, reply, headers)
+    def _take_frames(self) -> list[bytes]:
+        frames, resend_at = [], time.monotonic() + _TIMEOUT_SECONDS
+        while self._queued and len(self._in_flight) < _WINDOW:
+            if (pending := self._queued.popleft()).abandoned:
+                continue
+            write, reply = pending.write, f"{self._inbox}.{next(self._numbers)}"
+            name = (
+                "Nats-Expected-Last-Sequence"
+                if write.stream is LEDGER
+                else "Nats-Expected-Last-Subject-Sequence"
+            )
+            header = "" if write.expect is None else f"{name}: {write.expect}"
+            pending.sends, pending.resend_at = pending.sends + 1, resend_at
+            self._in_flight[reply] = pending
+            frames.append(self._bus.wire.frame(write.subject, reply, header, pending.data))
+        return frames
 
-    async def _on_ack(self, message: Msg) -> None:
-        if (pending := self._in_flight.get(message.subject)) is None:
+    async def _on_status(self, message: Msg) -> None:
+        self._on_ack(message.subject, "", message.data)
+
+    def _on_ack(self, subject: str, reply: str, data: bytes) -> None:
+        if (pending := self._in_flight.get(subject)) is None:
             return
-        ack = _decode_ack(message.data) if message.data else _Ack(error=_Failure(0, "no stream is listening"))
+        try:
+            ack = _decode_ack(data)
+        except (ValueError, RecursionError):
+            ack = _Ack(error=_Failure(0, "no stream is listening"))
         if ack.error is not None and not is_conflict(ack.error.err_code, ack.error.description):
             if ack.error.description != self._trouble:
                 self._trouble = ack.error.description
@@ -158,7 +171,7 @@ class Writer:
             if pending.on_full is not None and any(sign in self._trouble for sign in _FULL):
                 pending.on_full()
             return
-        del self._in_flight[message.subject]
+        del self._in_flight[subject]
         if self._queued:
             self._work.set()
         if ack.error is None:
@@ -172,7 +185,7 @@ class Writer:
     def _finish(self, pending: _Pending, verdict: Verdict) -> None:
         try:
             pending.done(verdict)
-        except Exception as error:  # nats-py would only log it and go on.
+        except Exception as error:
             self._failure = error
             self._work.set()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal, Protocol
 
 import msgspec
@@ -53,8 +54,13 @@ class Role:
     @property
     def field(self) -> str:
         """To go in front of the template's own fields."""
-        prefix = f"{field_path(list(self.path))}." if self.path else ""
+        prefix = _prefix(self.path)
         return f"{self.origin}: {prefix}" if self.origin else prefix
+
+
+@lru_cache(maxsize=256)
+def _prefix(path: Path) -> str:
+    return f"{field_path(list(path))}." if path else ""
 
 
 class Runtimes(Protocol):

@@ -29,6 +29,8 @@ class NodePlacement(Partial, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
 
     def plus(self, other: "NodePlacement") -> "NodePlacement":
+        if not (other.node_selector or other.tolerations):
+            return self
         added = (toleration for toleration in other.tolerations if toleration not in self.tolerations)
         return NodePlacement(self.node_selector | other.node_selector, (*self.tolerations, *added))
 

@@ -14,6 +14,7 @@ from roadstead.errors import InvalidError
 from roadstead.jobs import config_maps
 from roadstead.jobs.config_maps import ConfigMap
 from roadstead.jobs.environment import NO_ENVIRONMENT, Environment
+from roadstead.jobs.paths import dig
 from roadstead.jobs.pod import PodGroup, joined
 from roadstead.jobs.submission import Submission, is_group_member, is_job, read_job, read_member
 
@@ -55,7 +56,8 @@ def read_items(
     items = []
     groups: dict[tuple[str, str], tuple[int, Manifest]] = {}
     for index, document in enumerate(documents):
-        manifest, suffix = document.manifest, _name_suffix(idempotency_key, index)
+        manifest = document.manifest
+        suffix = "" if dig(manifest, ("metadata", "name")) else _name_suffix(idempotency_key, index)
         with blaming(document.title, index):
             if is_group_member(manifest):
                 group = read_member(manifest, namespace, suffix)

@@ -114,6 +114,8 @@ def _whole_requests(size: PodSize) -> Amounts:
 
 def _with_defaults(ask: Ask, ranges: Sequence[Limits]) -> Ask:
     """Which of two LimitRanges comes first is left to chance by Kubernetes, so the larger default counts."""
+    if not ranges:
+        return Ask(ask.limits | ask.requests, ask.limits)
     requests, limits = Counter[str](), Counter[str]()
     for each in ranges:
         requests |= Counter(each.default.requests)

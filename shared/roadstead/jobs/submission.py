@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import lru_cache
 
 import msgspec
 
@@ -13,7 +14,7 @@ from roadstead.api.documents import Manifest
 from roadstead.api.objects import read_type
 from roadstead.api.quantity import parse_seconds
 from roadstead.errors import InvalidError, quoted
-from roadstead.jobs.batch import CONTROLLER_LABELS
+from roadstead.jobs.batch import CONTROLLER_LABELS, BatchJob
 from roadstead.jobs.environment import NO_ENVIRONMENT, Environment
 from roadstead.jobs.footprint import Footprint, measure
 from roadstead.jobs.kind import JobKind
@@ -26,6 +27,7 @@ from roadstead.jobs.tenancy import named_queue, no_queue
 # A job's name becomes a label on its pods.
 MAX_NAME_LENGTH = 63
 DEFAULT_QUEUE = "default"
+_MOST_ALIKE_BYTES = 16 * 2**10
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +82,7 @@ def read_job(
     data = meta.encode_manifest(job | {"metadata": unlabelled})
     labels = {key: value for key, value in metadata.labels.items() if key != meta.PRIORITY_LABEL}
     digest = hashlib.blake2b(data + meta.encode_manifest({"metadata": {"labels": labels}}), digest_size=16)
-    footprint = measure(kind, job, environment)
+    footprint = _measure_alike(kind, job, environment)
     return Submission(
         kind,
         metadata,
@@ -92,6 +94,20 @@ def read_job(
         traits_of(footprint, metadata.annotations),
         kind.lacking(job) if isinstance(kind, PodGroup) else 0,
     )
+
+
+def _measure_alike(kind: JobKind, job: Manifest, environment: Environment) -> Footprint:
+    """The Jobs of a sweep differ only in their names and labels, and those do not change a Job's size."""
+    if isinstance(kind, BatchJob):
+        metadata = {key: value for key, value in job["metadata"].items() if key not in ("name", "labels")}
+        if len(rest := msgspec.json.encode({"metadata": metadata, "spec": job["spec"]})) < _MOST_ALIKE_BYTES:
+            return _measure_encoded(kind, rest, environment)
+    return measure(kind, job, environment)
+
+
+@lru_cache(maxsize=64)
+def _measure_encoded(kind: JobKind, job: bytes, environment: Environment) -> Footprint:
+    return measure(kind, msgspec.json.decode(job), environment)
 
 
 def _cleaned(

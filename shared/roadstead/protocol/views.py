@@ -13,6 +13,8 @@ from roadstead.protocol.records import NO_MANIFEST, LedgerEntry, ObjectRecord, R
 
 log = logging.getLogger(__name__)
 
+_MOST_RECENT = 4096
+
 
 class ObjectView:
     def __init__(self) -> None:
@@ -35,6 +37,7 @@ class WorkloadView:
     def __init__(self) -> None:
         self.live: dict[str, Workload] = {}
         self._holders: dict[str, tuple[str, int]] = {}
+        self._recent: dict[tuple[str, str, str, str], Workload] = {}
 
     def apply(self, seq: int, record: Workload) -> Iterable[str]:
         """Returns the UIDs that changed: the record's own, and that of an earlier job of the same name."""
@@ -48,10 +51,28 @@ class WorkloadView:
         if record.lacking and not record.deleted:
             self.live[record.uid] = record
         elif not record.deleted:
-            self.live[record.uid] = msgspec.structs.replace(
-                record, manifest=NO_MANIFEST, config_maps=NO_MANIFEST
-            )
+            self.live[record.uid] = self._slimmed(record)
         return (previous, record.uid) if previous and previous != record.uid else (record.uid,)
+
+    def _slimmed(self, record: Workload) -> Workload:
+        """Jobs come in runs that are much alike, so one shares what it can with the last of its kind and size."""
+        if len(self._recent) > _MOST_RECENT:
+            self._recent.clear()
+        like = self._recent.get(
+            likeness := (record.kind, record.namespace, record.queue, record.sketch), record
+        )
+        slim = self._recent[likeness] = msgspec.structs.replace(
+            record,
+            kind=like.kind,
+            namespace=like.namespace,
+            queue=like.queue,
+            sketch=like.sketch,
+            pod_sets=like.pod_sets if like.pod_sets == record.pod_sets else record.pod_sets,
+            labels=like.labels if like.labels == record.labels else record.labels,
+            manifest=NO_MANIFEST,
+            config_maps=NO_MANIFEST,
+        )
+        return slim
 
     def correct(self, key: str, seq: int, record: Record | None) -> None:
         """With what a write found under the name: nothing once it is swept, or a forgotten deletion."""

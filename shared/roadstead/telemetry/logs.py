@@ -57,6 +57,8 @@ def _encodable(text: str) -> str:
 
 
 def set_up_logs(service: str, level: str, form: str) -> None:
+    logging._srcfile = None  # As its manual advises: finding each line's caller is most of its cost.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     is_text = form == "text" or (form == "auto" and sys.stderr.isatty())
     handler.setFormatter(

@@ -1,0 +1,86 @@
+"""Takes records and acknowledgements straight from the socket, and sends writes in batches.
+
+nats-py parses each message's headers, builds an object and queues it for a task, which was a quarter of a
+busy service's time. This is the only module that reaches past its public interface.
+"""
+
+import re
+from collections.abc import Callable
+
+from nats.aio.client import Client
+from nats.aio.subscription import Subscription
+from nats.errors import BadSubjectError, MaxPayloadError, ProtocolError
+from nats.protocol.parser import Parser
+
+Taker = Callable[[str, str, bytes], None]
+"""Is given the subject, the subject to reply to, and the body. It must not raise."""
+
+_STATUS = b"NATS/1.0 "
+_UNSAFE = re.compile(r"\s|^$")
+
+
+class Wire(Parser):
+    def __init__(self, client: Client) -> None:
+        super().__init__(client)
+        self._takers: dict[int, Taker] = {}
+        client._ps = self
+
+    def tap(self, subscription: Subscription, take: Taker) -> None:
+        """The subscription's own callback then gets only the server's statuses, and may get them later."""
+        self._takers[subscription._id] = take
+
+    def untap(self, subscription: Subscription) -> None:
+        self._takers.pop(subscription._id, None)
+
+    async def send(self, frames: list[bytes]) -> None:
+        """Many of `frame` at once. As with `Bus.publish`, nothing is buffered during an outage."""
+        if frames and self.nc.is_connected:
+            await self.nc._send_command(b"".join(frames))
+            await self.nc._flush_pending()
+
+    def frame(self, subject: str, reply: str, header: str, body: bytes) -> bytes:
+        """`header` is one whole line, or nothing."""
+        if _UNSAFE.search(subject):
+            raise BadSubjectError
+        headers = f"NATS/1.0\r\n{header}\r\n\r\n" if header else ""
+        if (size := len(headers) + len(body)) > self.nc.max_payload:
+            raise MaxPayloadError
+        verb, sizes = ("HPUB", f"{len(headers)} {size}") if header else ("PUB", size)
+        return b"%b%b\r\n" % (f"{verb} {subject} {reply} {sizes}\r\n{headers}".encode(), body)
+
+    def reset(self) -> None:
+        super().reset()
+        self._parts: list[bytes] = []
+        self._lacking = 0
+
+    async def parse(self, data: bytes = b"") -> None:
+        parts = self._parts
+        parts.append(data)
+        self._lacking -= len(data)
+        if self._lacking > 0:
+            return
+        data, start = b"".join(parts), 0
+        parts.clear()
+        while (
+            parts is self._parts and (head_end := data.find(b"\r\n", start)) >= 0
+        ):  # Or else it reconnected.
+            words, body_start = data[start:head_end].split(), head_end + 2
+            if not words or words[0] not in (b"MSG", b"HMSG"):
+                await super().parse(data[start:body_start])
+                start = body_start
+                continue
+            try:
+                end = body_start + int(words.pop())
+                headers_end = body_start + (int(words.pop()) if words[0] == b"HMSG" else 0)
+                subject, sid, reply = words[1], int(words[2]), words[3] if len(words) > 3 else b""
+            except (ValueError, IndexError):
+                raise ProtocolError("nats: malformed MSG") from None
+            if end + 2 > len(data):
+                self._lacking = end + 2 - len(data)
+                break
+            take, body, start = self._takers.get(sid), data[headers_end:end], end + 2
+            if take is None or (not body and data.startswith(_STATUS, body_start, headers_end)):
+                await self.nc._process_msg(sid, subject, reply, body, data[body_start:headers_end] or None)
+            else:
+                take(subject.decode(errors="replace"), reply.decode(errors="replace"), body)
+        parts.append(data[start:])
