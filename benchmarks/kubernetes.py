@@ -33,15 +33,16 @@ async def _plane(folder):
         plane.close()
 
 
-async def _create(api, path, count=_JOBS):
-    template = json.dumps(yaml.safe_load(job_text()))
-    manifests = map(json.loads, named(template, "job", count))
+async def _create(plane, path, count=_JOBS):
+    bodies = iter(named(json.dumps(yaml.safe_load(job_text())), "job", count))
 
-    async def connection():
-        for manifest in manifests:
-            await api.request("POST", path, manifest)
+    async def connection(session):
+        for body in bodies:
+            async with session.post(path, data=body, raise_for_status=True) as response:
+                await response.read()
 
-    await asyncio.gather(*(connection() for _ in range(_IN_FLIGHT)))
+    async with plane.session() as session:
+        await asyncio.gather(*(connection(session) for _ in range(_IN_FLIGHT)))
 
 
 async def _rate_of_arrival(api, cause):
@@ -70,9 +71,9 @@ async def _join(fleet, plane):
 async def submit_to_created(run, folder):
     async with _plane(folder / "worker") as (plane, api), secured_fleet(folder / "fleet") as fleet:
         await plane.apply(namespace("warm"), namespace("bare"))
-        await _create(api, path_of(JOBS, "warm"), 200)
+        await _create(plane, path_of(JOBS, "warm"), 200)
         began = time.perf_counter()
-        await _create(api, path_of(JOBS, "bare"))
+        await _create(plane, path_of(JOBS, "bare"))
         bare = _JOBS / (time.perf_counter() - began)
         await _join(fleet, plane)
         await fleet.ready(*roomy_queues())
@@ -82,12 +83,12 @@ async def submit_to_created(run, folder):
 
 
 async def hub_to_worker(run, folder):
-    async with _plane(folder / "hub") as (hub, on_hub), _plane(folder / "worker") as (worker, on_worker):
+    async with _plane(folder / "hub") as (hub, _), _plane(folder / "worker") as (worker, on_worker):
         await prepare_hub(hub)
         async with secured_fleet(folder / "fleet", *hub_flags(hub)) as fleet:
             await _join(fleet, worker)
             await until_webhook(fleet)
             await hub.apply(flavor(), *roomy_queues())
             await until(lambda: fleet.list("localqueues"))
-            rate = await _rate_of_arrival(on_worker, _create(on_hub, _PATH))
+            rate = await _rate_of_arrival(on_worker, _create(hub, _PATH))
     return [Row("Created on a hub to unsuspended on a worker", f"{rate:,.0f} a second", "50", rate >= 50)]

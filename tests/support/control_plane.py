@@ -169,16 +169,21 @@ class ControlPlane:
     async def apply(self, *manifests):
         await self.kubectl("apply", "--validate=false", "-f", "-", stdin=as_yaml(*manifests))
 
+    def session(self, content_type="application/json"):
+        """As the admin."""
+        headers = {"Authorization": f"Bearer {self._tokens['admin']}", "Content-Type": content_type}
+        return aiohttp.ClientSession(
+            self.server, headers=headers, connector=aiohttp.TCPConnector(ssl=self._ssl)
+        )
+
     async def request(self, method, path, body=None):
         """The status and the parsed body."""
-        headers = {
-            "Authorization": f"Bearer {self._tokens['admin']}",
-            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
-        }
         data = None if body is None else json.dumps(body)
         async with (
-            aiohttp.ClientSession(headers=headers) as session,
-            session.request(method, self.server + path, data=data, ssl=self._ssl) as response,
+            self.session(
+                "application/merge-patch+json" if method == "PATCH" else "application/json"
+            ) as session,
+            session.request(method, path, data=data) as response,
         ):
             text = await response.text()
             return response.status, json.loads(text) if text.startswith("{") else text

@@ -49,30 +49,38 @@ def share_fairly(search: Search) -> list[Victim]:
 
 
 def _victims(search: Search, pool: _Pool) -> Iterator[Victim]:
-    own, strategies = search.queue, search.queue.tree.strategies
+    """Each victim changes the shares, so the queues are ranked afresh after it."""
+    own, put_by = search.queue, _Pool()
     within_quota = not own.borrows(search.short)
-    put_by = _Pool()
-    while (queue := _highest(own.tree.root, pool, own)) is not None:
+    while victim := _next_victim(own, pool, put_by, within_quota):
+        yield victim
+    while len(own.tree.strategies) > 1 and (victim := _next_put_by(own, put_by)):
+        yield victim
+
+
+def _next_victim(own: Queue, pool: _Pool, put_by: _Pool, within_quota: bool) -> Victim | None:
+    by_initial_share = own.tree.strategies[0] == "LessThanInitialShare"
+    for queue in _ranked(own.tree.root, pool, set(own.upward())):
         if queue is own or within_quota:
-            yield Victim(pool.pop(queue), "InClusterQueue" if queue is own else "InCohortReclamation")
-            continue
+            return Victim(pool.pop(queue), "InClusterQueue" if queue is own else "InCohortReclamation")
         ours, theirs = _branches(own, queue)
-        our_share = ours.share()
+        our_share, their_share = ours.share(), theirs.share()
+        if our_share > their_share:  # Then none of its jobs passes.
+            put_by.first.setdefault(queue, pool.first.pop(queue))
         while queue in pool.first:
             job = pool.pop(queue)
-            if strategies[0] == "LessThanInitialShare":
-                passes = our_share < theirs.share()
-            else:
-                passes = our_share <= _share_without(theirs, job)
-            if passes:
-                yield Victim(job, "InCohortFairSharing")
-                break
+            if our_share < their_share if by_initial_share else our_share <= _share_without(theirs, job):
+                return Victim(job, "InCohortFairSharing")
             put_by.first.setdefault(queue, job)
-    while len(strategies) > 1 and (queue := _highest(own.tree.root, put_by, own)) is not None:
-        job = put_by.first.pop(queue)
-        ours, theirs = _branches(own, queue)
+    return None
+
+
+def _next_put_by(own: Queue, put_by: _Pool) -> Victim | None:
+    for queue in _ranked(own.tree.root, put_by, set(own.upward())):
+        job, (ours, theirs) = put_by.first.pop(queue), _branches(own, queue)
         if ours.share() < theirs.share():
-            yield Victim(job, "InCohortFairSharing")
+            return Victim(job, "InCohortFairSharing")
+    return None
 
 
 def _share_without(node: Node, job: Job) -> Share:
@@ -89,24 +97,22 @@ def _branches(own: Queue, other: Queue) -> tuple[Node, Node]:
     return ours[theirs.parent], theirs
 
 
-def _highest(node: Node, pool: _Pool, own: Queue) -> Queue | None:
-    """Walk down into the highest share that has a candidate. Only the preemptor's side need not borrow."""
+def _ranked(node: Node, pool: _Pool, own_side: set[Node]) -> Iterator[Queue]:
+    """Those that have a candidate, walking down into the highest share. Only `own_side` need not borrow."""
     if isinstance(node, Queue):
-        return node if node in pool.first else None
+        yield from [node] * (node in pool.first)
+        return
 
     def precedence(child: Node) -> tuple[object, ...]:
         infinite, share = child.share()
         if isinstance(child, Queue):
-            return (not infinite, -share, 1, child is own, victim_order(pool.first[child]))
+            return (not infinite, -share, 1, child in own_side, victim_order(pool.first[child]))
         return (not infinite, -share, 0)
 
-    own_side = set(own.upward())
     children = [
         child
         for child in node.children
         if (child in pool.first or child.children) and (child in own_side or child.borrows(child.accounts))
     ]
     for child in sorted(children, key=precedence):
-        if (queue := _highest(child, pool, own)) is not None:
-            return queue
-    return None
+        yield from _ranked(child, pool, own_side)

@@ -104,11 +104,11 @@ class Node:
                 excess[account.resource] = excess.get(account.resource, 0) + account.used - account.quota
         if not excess or self.parent is None:
             return (False, 0.0)
-        supply = self.parent.supply
-        # Rounding decides some exact ties, so the order of these operations is part of the rule.
-        ratio = max(
-            (float(excess[name]) * 1000.0 / supply[name] for name in excess if supply[name]), default=0.0
-        )
+        supply, ratio = self.parent.supply, 0.0
+        for name, amount in excess.items():
+            # Rounding decides some exact ties, so the order of these operations is part of the rule.
+            if supply[name] and (part := float(amount) * 1000.0 / supply[name]) > ratio:
+                ratio = part
         return (False, ratio / self.weight) if self.weight else (ratio > 0, ratio)
 
     def upward(self) -> Iterator[Node]:

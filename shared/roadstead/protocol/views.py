@@ -55,7 +55,7 @@ class WorkloadView:
         return (previous, record.uid) if previous and previous != record.uid else (record.uid,)
 
     def _slimmed(self, record: Workload) -> Workload:
-        """Jobs come in runs that are much alike, so one shares what it can with the last of its kind and size."""
+        """Jobs come in runs that are much alike, so one shares what it can with the last of its size."""
         if len(self._recent) > _MOST_RECENT:
             self._recent.clear()
         like = self._recent.get(
