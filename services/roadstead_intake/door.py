@@ -1,4 +1,4 @@
-"""What every request goes through: who sent it, whether they may, the limits, and errors as JSON."""
+"""What every request goes through: who sent it, whether they may, and the limits."""
 
 import asyncio
 import time
@@ -6,15 +6,11 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from roadstead.api.documents import MAX_BODY_BYTES, DocumentError
-from roadstead.bus.connection import FullError, UnavailableError
+from roadstead.api.documents import MAX_BODY_BYTES
+from roadstead.bus.connection import UnavailableError
 from roadstead.errors import (
-    ConflictError,
-    ForbiddenError,
     InvalidError,
-    NotFoundError,
     RoadsteadError,
-    UnknownCallerError,
     quoted,
 )
 from roadstead_intake.access import Caller
@@ -22,8 +18,9 @@ from roadstead_intake.audit import ACTOR
 from roadstead_intake.identity import KEY_HEADER, Identities
 from roadstead_intake.limits import Limits
 from roadstead_intake.overload import Overload, weight_of
-from roadstead_intake.requests import CALLER, IDEMPOTENCY_KEY, json_response
-from roadstead_intake.route import Handler, Route
+from roadstead_intake.refusals import refusal
+from roadstead_intake.requests import CALLER, IDEMPOTENCY_KEY
+from roadstead_intake.route import Route
 
 _RECHECK_SECONDS = 5.0
 _BODY_SECONDS = 60
@@ -45,12 +42,14 @@ class Door:
         _check_form(route, request, is_signed)
         if route.body is None:
             return await self._serve(route, request, caller)
-        sender = caller.name if caller else ""
+        sender = caller.name if caller else await self._identities.signer(request.headers)
         weight = weight_of(None if "Content-Encoding" in request.headers else request.content_length)
         if not self._overload.enter(sender, weight):
-            return _error(429, "intake is working on as much as it can hold", {"Retry-After": "1"})
+            return refusal(429, "intake is working on as much as it can hold", {"Retry-After": "1"})
         try:
-            await _read_in_time(request)
+            spare = weight - weight_of(len(await _read_in_time(request)))
+            self._overload.leave(sender, spare)
+            weight -= spare
             return await self._serve(route, request, caller)
         finally:
             self._overload.leave(sender, weight)
@@ -64,7 +63,7 @@ class Door:
         request[IDEMPOTENCY_KEY] = request.headers.get("webhook-id" if is_signed else "Idempotency-Key", "")
         ACTOR.set(caller.name)
         if seconds := self._limits.enter(caller.name, time.monotonic()):
-            return _error(429, f"{caller.name} sends too many requests", {"Retry-After": str(seconds)})
+            return refusal(429, f"{caller.name} sends too many requests", {"Retry-After": str(seconds)})
         guard = asyncio.create_task(self._guard(request, caller)) if request.method == "GET" else None
         try:
             return await route.handler(request)
@@ -87,10 +86,10 @@ class Door:
             request.transport.abort()
 
 
-async def _read_in_time(request: web.Request) -> None:
+async def _read_in_time(request: web.Request) -> bytes:
     try:
         async with asyncio.timeout(_BODY_SECONDS):
-            await request.read()
+            return await request.read()
     except TimeoutError:
         raise InvalidError("", f"the request body did not arrive within {_BODY_SECONDS} s") from None
 
@@ -106,36 +105,3 @@ def _check_form(route: Route, request: web.Request, is_signed: bool) -> None:
         raise InvalidError(
             "", f"unknown query parameter {quoted(name)}; this route has: {', '.join(route.query)}"
         )
-
-
-def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    response = json_response({"message": message}, status)
-    response.headers.update(headers or {})
-    return response
-
-
-@web.middleware
-async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except web.HTTPRequestEntityTooLarge:
-        return _error(
-            413,
-            f"the request body is too large: the limit is {MAX_BODY_BYTES // 2**20} MiB; send it in parts",
-        )
-    except web.HTTPException as error:
-        return _error(error.status, f"{error.reason}; /v1/openapi.json lists the routes")
-    except web.RequestPayloadError:
-        return _error(400, "the request body is cut short or wrongly encoded")
-    except UnknownCallerError as error:
-        return _error(401, str(error), {"WWW-Authenticate": "Bearer"})
-    except (ForbiddenError, NotFoundError) as error:
-        return _error(403 if isinstance(error, ForbiddenError) else 404, str(error))
-    except FullError as error:
-        return _error(507, f"{error}. Delete finished jobs, keep them for less time, or give NATS more room")
-    except UnavailableError as error:
-        return _error(503, f"{error}. It is safe to repeat the request", {"Retry-After": "1"})
-    except (DocumentError, InvalidError) as error:
-        cause, index = (error.cause, error.index) if isinstance(error, DocumentError) else (error, None)
-        body = {"message": str(error), "field": cause.field, "problem": cause.problem, "index": index}
-        return json_response(body, 409 if isinstance(cause, ConflictError) else 400)

@@ -21,6 +21,7 @@ _TOLERANCE_SECONDS = 240
 
 _ADMIN = Caller("admin", (Holding("admin"),))
 _NO_TOKEN = "a valid token is required, as `Authorization: Bearer TOKEN`"
+_BAD_SIGNATURE = "the signature is not valid"
 
 
 def hashed(secret: str) -> str:
@@ -60,6 +61,12 @@ class Identities:
             return Caller(f"user {user[:200]}", holdings_of(user, groups, self._store.view.catalog))
         raise UnknownCallerError(_NO_TOKEN)
 
+    async def signer(self, headers: Mapping[str, str]) -> str:
+        """Who a signed request says that it is from, before its body has been read."""
+        if (credential := await self._valid("signing-key", headers[KEY_HEADER])) is None:
+            raise UnknownCallerError(_BAD_SIGNATURE)
+        return _caller(credential).name
+
     async def by_signature(self, headers: Mapping[str, str], body: bytes) -> Caller:
         """As the Standard Webhooks specification has it."""
         message_id, stamp = headers.get("webhook-id", ""), headers.get("webhook-timestamp", "")
@@ -72,7 +79,7 @@ class Identities:
         expected = signature_of(digest).encode()
         given = headers.get("webhook-signature", "").encode(errors="replace").split()
         if credential is None or not any(hmac.compare_digest(each, expected) for each in given):
-            raise UnknownCallerError("the signature is not valid")
+            raise UnknownCallerError(_BAD_SIGNATURE)
         if abs(time.time() - int(stamp)) > _TOLERANCE_SECONDS:
             raise UnknownCallerError(f"webhook-timestamp is more than {_TOLERANCE_SECONDS} s from now")
         # The traceparent is unique, so that no copy passes for ours.

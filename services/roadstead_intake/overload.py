@@ -10,7 +10,7 @@ _LEAST_BYTES = 16 * 2**10
 
 def weight_of(length: int | None) -> int:
     """A body that does not state its length may be of any."""
-    return MAX_BODY_BYTES // 8 if length is None else max(length, _LEAST_BYTES)
+    return MAX_BODY_BYTES if length is None else max(length, _LEAST_BYTES)
 
 
 class Overload:
@@ -19,7 +19,7 @@ class Overload:
         self._total = 0
 
     def enter(self, caller: str, weight: int) -> bool:
-        """If true, `leave` must follow. As much again is kept for callers that have nothing in progress."""
+        """If true, all of it must `leave`. As much again is kept for callers with nothing in progress."""
         if self._total + weight > (MOST_BYTES if caller in self._held else 2 * MOST_BYTES):
             return False
         self._held[caller] += weight

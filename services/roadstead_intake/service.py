@@ -25,7 +25,7 @@ from roadstead.tls import SuppliedCertificate
 from roadstead_intake.admin_handlers import CREDENTIALS, HUB_CHECK
 from roadstead_intake.credentials import Credentials
 from roadstead_intake.dashboard.service import add_dashboard
-from roadstead_intake.door import Door, errors_as_json
+from roadstead_intake.door import Door
 from roadstead_intake.identity import Identities
 from roadstead_intake.issuer import Issuer
 from roadstead_intake.limits import Limits
@@ -35,6 +35,7 @@ from roadstead_intake.notifications.service import notify
 from roadstead_intake.notifications.signing import Secrets
 from roadstead_intake.oidc import Oidc, OidcSettings
 from roadstead_intake.plan import object_write
+from roadstead_intake.refusals import errors_as_json
 from roadstead_intake.requests import STORE, TRACE_URL
 from roadstead_intake.retention import expire_finished
 from roadstead_intake.routes import ROUTES

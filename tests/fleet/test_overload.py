@@ -41,3 +41,32 @@ async def test_past_what_it_can_hold_intake_answers_429_and_still_serves_reads_a
         return await submit("later") == 200
 
     await until(is_taken)
+
+
+async def test_a_body_of_unstated_length_counts_as_the_largest_and_each_signing_key_as_a_caller(fleet):
+    await fleet.ready(*queues())
+    for name in ("one", "two"):
+        await fleet.call(
+            "POST", "/v1/credentials", json={"kind": "signing-key", "name": name, "role": "admin"}
+        )
+
+    async def status(key):
+        return (await fleet.request("POST", "/v1/submit", data="{}", headers={"Roadstead-Key": key}))[0]
+
+    async def is_refused():
+        return await status("one") == 429
+
+    async with AsyncExitStack() as stack:
+
+        async def begin(key):
+            reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(fleet.server).port)
+            stack.callback(writer.close)
+            head = f"POST /v1/submit HTTP/1.1\r\nHost: x\r\nRoadstead-Key: {key}\r\n"
+            writer.write(f"{head}Transfer-Encoding: chunked\r\n\r\n".encode())
+            return reader
+
+        assert (await (await begin("unknown")).readline()).startswith(b"HTTP/1.1 401")
+        for _ in range(2):
+            await begin("one")
+        await until(is_refused)
+        assert await status("two") == 401

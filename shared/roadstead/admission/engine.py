@@ -26,6 +26,10 @@ class Route(NamedTuple):
     problem: Problem | None = None
 
 
+# Jobs may name any queue, so what is remembered by name has a bound.
+_MOST_ROUTES = 50_000
+
+
 class Engine:
     """Call `schedule` after any change, and again for as long as it returns decisions.
 
@@ -289,6 +293,8 @@ class Engine:
         """The ClusterQueue that a job would join, and what keeps it from doing so."""
         key = (namespace, local_queue, fallback)
         if key not in self._routes:
+            if len(self._routes) >= _MOST_ROUTES:
+                self._routes.clear()
             self._routes[key] = self._find_route(*key)
         return self._routes[key]
 

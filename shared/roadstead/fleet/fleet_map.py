@@ -17,6 +17,9 @@ from roadstead.api.settings import Readiness
 from roadstead.fleet.clusters import ClusterIndex
 from roadstead.fleet.strategy import strategy_of
 
+# Each job may have a routing of its own.
+_MOST_REACHES = 20_000
+
 Sieve = Callable[[str], str]
 """Why a cluster is out, or "" if it is not."""
 
@@ -53,6 +56,8 @@ class FleetMap:
     def reach(self, kind: str, namespace: str, local_queue: str, queue: str, routing: Routing) -> Reach:
         key = (kind, namespace, local_queue, queue, routing)
         if key not in self._reaches:
+            if len(self._reaches) >= _MOST_REACHES:
+                self._reaches.clear()
             self._reaches[key] = self._find_reach(*key)
         return self._reaches[key]
 

@@ -28,6 +28,11 @@ from roadstead.jobs.tenancy import named_queue, no_queue
 MAX_NAME_LENGTH = 63
 DEFAULT_QUEUE = "default"
 _MOST_ALIKE_BYTES = 16 * 2**10
+# To ignore one of these annotations would start a job too soon.
+_UNSUPPORTED = {
+    "kueue.x-k8s.io/admission-gated-by": "hold the job with an admission check",
+    meta.GROUP_LABEL: "give it as a label",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +165,8 @@ def _complete(metadata: meta.Metadata, suffix: str) -> meta.Metadata:
         if metadata.labels.get(label):
             meta.check_name(metadata.labels[label], f"metadata.labels[{label}]")
     check_annotations("Job", metadata.annotations)
+    for key in metadata.annotations.keys() & _UNSUPPORTED.keys():
+        raise InvalidError(f"metadata.annotations[{key}]", f"is not supported; {_UNSUPPORTED[key]}")
     labels = {key: value for key, value in metadata.labels.items() if key not in CONTROLLER_LABELS}
     return msgspec.structs.replace(metadata, name=name, labels=labels)
 

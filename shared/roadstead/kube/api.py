@@ -8,6 +8,7 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 import msgspec
@@ -63,6 +64,10 @@ class KubeApi:
         self._context = context
         self._configuration = Configuration()
         self._configuration.connection_pool_maxsize = _CONNECTIONS
+        # Looking for a proxy costs a trip to a thread in every request.
+        self._configuration.client_session_kwargs = {
+            "trust_env": bool(getproxies().keys() & {"http", "https"})
+        }
 
     async def __aenter__(self) -> "KubeApi":
         await self._load_credentials()
