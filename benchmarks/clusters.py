@@ -11,7 +11,7 @@ from roadstead.bus.connection import BusSettings
 from roadstead.status_server import serve_status
 from roadstead_agent.service import serve
 from roadstead_agent.settings import Settings
-from roadstead_cli.launcher import run_async
+from roadstead_cli.running import run_async
 from tests.support.manifests import ROOT
 from tests.support.ports import free_port
 from tests.support.processes import Process

@@ -17,7 +17,8 @@ from roadstead.protocol import archive
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import Record
 from roadstead.protocol.streams import CLUSTERS, LASTING, REPORTS, STREAMS, is_subject_of
-from roadstead_cli.launcher import bus_settings, run_async
+from roadstead_cli.launcher import bus_settings
+from roadstead_cli.running import run_async
 
 _CONNECT_SECONDS = 10
 _AT_ONCE = 1000

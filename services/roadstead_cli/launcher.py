@@ -1,35 +1,19 @@
-"""Runs one service in this process. This is the only module that knows them all."""
+"""Turns flags into a service. This is the only module that knows them all."""
 
-import asyncio
-import gc
 import re
-import signal
 from argparse import Namespace
-from collections.abc import Coroutine
-from contextlib import closing, suppress
 from functools import partial
-from typing import Any, TypeVar
 
-import uvloop
-
-from roadstead import __version__
 from roadstead.api.meta import check_dns_label, check_labels
 from roadstead.api.objects import DEFAULT_FLAVOR, read_object
 from roadstead.api.quantity import parse_duration
 from roadstead.api.selectors import parse_selector
 from roadstead.bus.connection import BusSettings
-from roadstead.bus.terms import first_error
 from roadstead.client import default_data_dir
 from roadstead.errors import RoadsteadError
 from roadstead.gate.registration import Scope, WebhookSettings
-from roadstead.telemetry.logs import set_up_logs
-from roadstead.telemetry.metrics import BUILD
-from roadstead.telemetry.tracing import exporting_spans
 from roadstead_cli.files import read_source
-
-_SHUTDOWN_SECONDS = 8
-
-T = TypeVar("T")
+from roadstead_cli.running import run_service
 
 
 def bus_settings(args: Namespace) -> BusSettings:
@@ -68,19 +52,21 @@ def intake(args: Namespace) -> None:
         args.trace_url or "",
         make_hub,
     )
-    _run(args, "intake", serve(settings))
+    run_service(args, "intake", serve(settings))
 
 
 def quota(args: Namespace) -> None:
     from roadstead_quota.service import serve
 
-    _run(args, "quota", serve(bus_settings(args)))
+    run_service(args, "quota", serve(bus_settings(args)))
 
 
 def dispatch(args: Namespace) -> None:
     from roadstead_dispatch.service import serve
 
-    _run(args, "dispatch", serve(bus_settings(args), parse_duration(args.sweep_delay, "--sweep-delay")))
+    run_service(
+        args, "dispatch", serve(bus_settings(args), parse_duration(args.sweep_delay, "--sweep-delay"))
+    )
 
 
 def agent(args: Namespace) -> None:
@@ -108,7 +94,7 @@ def agent(args: Namespace) -> None:
         _words(args.kinds),
         args.system_namespace,
     )
-    _run(args, "agent", serve(settings))
+    run_service(args, "agent", serve(settings))
 
 
 def _words(text: str | None) -> tuple[str, ...]:
@@ -141,52 +127,3 @@ def _read_labels(text: str) -> dict[str, str]:
     labels = {key: value for key, _, value in pairs}
     check_labels(labels, "--labels")
     return labels
-
-
-def _run(args: Namespace, name: str, service: Coroutine[Any, Any, None]) -> None:
-    set_up_logs(name, args.log_level, args.log_format)
-    BUILD.labels(name, __version__).set(1)
-    gc.set_threshold(50_000, 20, 100)  # A backlog is many long-lived objects, and nearly no cycles.
-    with closing(service), exporting_spans(name, getattr(args, "cluster", "")):
-        if args.status_port is not None:
-            service = _with_status(service, args.status_host, args.status_port)
-        run_async(_until_signalled(service))
-
-
-def run_async(work: Coroutine[Any, Any, T]) -> T:
-    """A failure that has a message for the user comes out of its task groups by itself."""
-    try:
-        return uvloop.run(work)
-    except ExceptionGroup as group:
-        if isinstance(first := first_error(group), RoadsteadError | OSError):
-            raise first from None
-        raise
-
-
-async def _with_status(service: Coroutine[Any, Any, None], host: str, port: int) -> None:
-    from roadstead.status_server import serve_status
-
-    async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(serve_status(host, port))
-        await service
-
-
-async def _until_signalled(service: Coroutine[Any, Any, None]) -> None:
-    task = asyncio.current_task()
-    assert task is not None
-
-    def stop() -> None:
-        signal.alarm(_SHUTDOWN_SECONDS)  # A service may be killed at any moment, so it need not linger.
-        task.cancel()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop)
-    try:
-        with suppress(asyncio.CancelledError):
-            await service
-    finally:
-        signal.alarm(_SHUTDOWN_SECONDS)
-        while leftovers := asyncio.all_tasks() - {task}:  # nats-py's reconnection can miss a cancellation.
-            for leftover in leftovers:
-                leftover.cancel()
-            await asyncio.wait(leftovers, timeout=0.1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from roadstead.admission.explain import Wait
-from roadstead.bus.connection import UnavailableError
+from roadstead.bus.outages import UnavailableError
 from roadstead.protocol.messages import DISPATCH_ROUNDS, QUOTA_JOBS, Question, RoundView, Topic
 from roadstead_intake.store import Store
 from roadstead_intake.view import Standing

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 
 from roadstead.api.documents import Manifest
-from roadstead.bus.connection import Bus, UnavailableError
+from roadstead.bus.connection import Bus
+from roadstead.bus.outages import UnavailableError
 from roadstead.bus.reader import Reader
 from roadstead.protocol.machine import Write, in_batches
 from roadstead.protocol.records import AuditEntry, Credential, ObjectRecord, Record, Workload

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from roadstead.bus.connection import UnavailableError
+from roadstead.bus.outages import UnavailableError
 from roadstead.protocol.messages import (
     AGENT_CHECKUP,
     DISPATCH_CLUSTERS,

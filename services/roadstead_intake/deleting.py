@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from roadstead.api.objects import ConfigObject
 from roadstead.protocol.streams import WORKLOADS
+from roadstead_intake.selection import Selection, workload_name
 from roadstead_intake.store import Store
 from roadstead_intake.tenant_checks import check_not_derived
-from roadstead_intake.view import Selection, workload_name
 
 
 class Deletion(NamedTuple):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from roadstead.api.documents import MAX_BODY_BYTES
-from roadstead.bus.connection import UnavailableError
+from roadstead.bus.outages import UnavailableError
 from roadstead.errors import (
     InvalidError,
     RoadsteadError,

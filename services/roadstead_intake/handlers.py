@@ -20,7 +20,7 @@ from roadstead.jobs.environment import Environment
 from roadstead.jobs.reading import Item, read_items
 from roadstead.protocol.messages import DISPATCH_ROUNDS, QUOTA_JOBS, LogRequest
 from roadstead.protocol.records import Workload
-from roadstead_intake import deleting, edits, watching
+from roadstead_intake import deleting, edits, waiting, watching
 from roadstead_intake.account import give_account
 from roadstead_intake.logs import choose_attempt, log_lines
 from roadstead_intake.reads import Reads
@@ -39,8 +39,8 @@ from roadstead_intake.requests import (
     read_selection,
     stream,
 )
+from roadstead_intake.selection import Selection, workload_name
 from roadstead_intake.store import Store
-from roadstead_intake.view import Selection, workload_name
 
 # A larger body is parsed in a thread, so that other requests are served meanwhile.
 _INLINE_BYTES = 128 * 2**10
@@ -151,13 +151,13 @@ async def services(request: web.Request) -> web.Response:
 async def wait(request: web.Request) -> web.StreamResponse:
     """Wait until the selected objects have a condition or are deleted, or until the timeout."""
     store, selection = request.app[STORE], read_selection(request)
-    goal = watching.Goal.parse(request.query.get("for", ""), selection)
+    goal = waiting.Goal.parse(request.query.get("for", ""), selection)
     timeout = parse_duration(request.query.get("timeout", "30s"), "timeout")
     await store.sync()
-    news = watching.rounds(store, selection, goal, timeout, missing_ok=read_flag(request, "ignoreNotFound"))
+    news = waiting.rounds(store, selection, goal, timeout, missing_ok=read_flag(request, "ignoreNotFound"))
     if read_flag(request, "watch"):
-        return await stream(request, LINES, watching.as_lines(news))
-    return json_response(await watching.summed_up(news))
+        return await stream(request, LINES, waiting.as_lines(news))
+    return json_response(await waiting.summed_up(news))
 
 
 async def explain(request: web.Request) -> web.Response:

@@ -8,7 +8,8 @@ import msgspec
 from nats.aio.client import RawCredentials
 
 from roadstead.bus.accounts import Keys
-from roadstead.bus.connection import Bus, BusSettings, UnavailableError, connect
+from roadstead.bus.connection import Bus, BusSettings, connect
+from roadstead.bus.outages import UnavailableError
 from roadstead.chores import keep_doing
 from roadstead_intake.view import FleetView
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 import msgspec
 from msgspec.structs import replace
 
-from roadstead.bus.connection import UnavailableError
+from roadstead.bus.outages import UnavailableError
 from roadstead.errors import ConflictError, NotFoundError
 from roadstead.protocol.messages import AGENT_LOGS, LogRequest
 from roadstead.protocol.records import run_key

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import jwt
 
-from roadstead.bus.connection import UnavailableError
+from roadstead.bus.outages import UnavailableError
 from roadstead.errors import RoadsteadError, UnknownCallerError
 
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "EdDSA"]

@@ -7,7 +7,7 @@ from roadstead.api.documents import Manifest
 from roadstead.api.meta import Metadata
 from roadstead.api.objects import ConfigObject
 from roadstead.api.resources import BY_KIND, CLUSTERS, WORKLOADS
-from roadstead.bus.connection import UnavailableError
+from roadstead.bus.outages import UnavailableError
 from roadstead.protocol import streams
 from roadstead.protocol.messages import (
     DISPATCH_PLACEMENTS,
@@ -17,9 +17,10 @@ from roadstead_intake.access import Namespaces, redacted
 from roadstead_intake.asking import Asker
 from roadstead_intake.fleet_objects import render_clusters, render_decisions
 from roadstead_intake.render import render_job, render_workload, timestamp
+from roadstead_intake.selection import Selection
 from roadstead_intake.statuses import add_status
 from roadstead_intake.store import Store
-from roadstead_intake.view import Selection, Standing
+from roadstead_intake.view import Standing
 
 _PAGE = 200
 

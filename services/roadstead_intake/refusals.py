@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from roadstead.api.documents import MAX_BODY_BYTES, DocumentError
-from roadstead.bus.connection import FullError, UnavailableError
+from roadstead.bus.outages import FullError, UnavailableError
 from roadstead.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, UnknownCallerError
 from roadstead_intake.requests import json_response
 from roadstead_intake.route import Handler

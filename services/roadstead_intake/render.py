@@ -18,7 +18,8 @@ from roadstead.jobs.pods import PodSet, place_pod
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.messages import RoundView
 from roadstead.protocol.records import Eviction, Report, Workload, is_active, requeue_time
-from roadstead_intake.view import Standing, workload_labels, workload_name
+from roadstead_intake.selection import workload_labels, workload_name
+from roadstead_intake.view import Standing
 
 ATTEMPT_ANNOTATION = "roadstead.dev/attempt"
 TRACE_ANNOTATION = "roadstead.dev/traceparent"

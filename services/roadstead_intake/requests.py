@@ -11,11 +11,12 @@ from roadstead.api.documents import read_values
 from roadstead.api.meta import DEFAULT_NAMESPACE, check_dns_label
 from roadstead.api.resources import WORKLOADS, find_resource
 from roadstead.api.selectors import parse_selector
-from roadstead.bus.connection import UnavailableError
+from roadstead.bus.outages import UnavailableError
 from roadstead.errors import InvalidError, NotFoundError
 from roadstead_intake.access import Action, Caller
+from roadstead_intake.selection import Selection
 from roadstead_intake.store import Store
-from roadstead_intake.view import Selection, Standing
+from roadstead_intake.view import Standing
 
 STORE = web.AppKey("store", Store)
 TRACE_URL = web.AppKey("trace url", str)

@@ -13,8 +13,9 @@ from aiohttp import web
 from roadstead.api.documents import MAX_BODY_BYTES
 from roadstead.api.objects import DEFAULT_FLAVOR, read_object
 from roadstead.bus.accounts import Keys
-from roadstead.bus.connection import Bus, BusSettings, persist
+from roadstead.bus.connection import Bus, BusSettings
 from roadstead.bus.lease import Election
+from roadstead.bus.outages import persist
 from roadstead.bus.porter import serve_agents
 from roadstead.bus.terms import serve_in_terms
 from roadstead.chores import keep_doing

@@ -10,7 +10,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from roadstead.api.objects import ConfigObject
-from roadstead.bus.connection import Bus, FullError, UnavailableError, persist
+from roadstead.bus.connection import Bus
+from roadstead.bus.outages import FullError, UnavailableError, persist
 from roadstead.bus.reader import Reader
 from roadstead.bus.writer import Verdict, Writer
 from roadstead.chores import keep_doing
@@ -37,8 +38,9 @@ from roadstead_intake.audit import entries_for
 from roadstead_intake.metrics import ROOM, note_submission
 from roadstead_intake.plan import Change, Origin, Planner
 from roadstead_intake.room import Room, measure_room
+from roadstead_intake.selection import Selection
 from roadstead_intake.tenant_checks import check_not_derived
-from roadstead_intake.view import FleetView, Selection, Standing
+from roadstead_intake.view import FleetView, Standing
 
 _FLEET = (OBJECTS, WORKLOADS, LEDGER, ATTEMPTS, REPORTS, CLUSTERS)
 _SYNC_SECONDS = 10

@@ -8,7 +8,7 @@ from roadstead.api.decode import Strict
 from roadstead.api.documents import Manifest
 from roadstead.api.tenant_tree import Branch
 from roadstead.api.yaml_writer import to_yaml
-from roadstead.bus.connection import UnavailableError
+from roadstead.bus.outages import UnavailableError
 from roadstead.errors import ConflictError, NotFoundError, quoted
 from roadstead.fleet.tenant_switch import QUOTA_PREVIEW, Preemption, switched
 from roadstead.protocol.messages import Question

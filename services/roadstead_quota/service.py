@@ -5,8 +5,9 @@ import logging
 import secrets
 from functools import partial
 
-from roadstead.bus.connection import Bus, BusSettings, persist
+from roadstead.bus.connection import Bus, BusSettings
 from roadstead.bus.lease import Election
+from roadstead.bus.outages import persist
 from roadstead.bus.shell import Shell
 from roadstead.bus.terms import lead_one_term, serve_in_terms
 from roadstead.fleet.tenant_switch import QUOTA_PREVIEW, Preemption

@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from roadstead.bus.connection import BusSettings, UnavailableError, connect, persist
+from roadstead.bus.connection import BusSettings, connect
+from roadstead.bus.outages import UnavailableError, persist
 from roadstead.bus.reader import Reader
 from roadstead.bus.writer import Writer
 from roadstead.errors import RoadsteadError

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from roadstead.bus.connection import BusSettings, UnavailableError, connect
+from roadstead.bus.connection import BusSettings, connect
+from roadstead.bus.outages import UnavailableError
 from roadstead.bus.porter import AgentBus
 from roadstead.protocol import streams
 from roadstead.protocol.messages import PORTER, Errand

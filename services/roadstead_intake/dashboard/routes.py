@@ -17,7 +17,8 @@ from roadstead_intake.dashboard.search import Search
 from roadstead_intake.render import timestamp, wait_of
 from roadstead_intake.requests import CALLER, STORE, json_response, read_count, read_namespace
 from roadstead_intake.route import Route
-from roadstead_intake.view import Standing, workload_name
+from roadstead_intake.selection import workload_name
+from roadstead_intake.view import Standing
 
 _USUAL_ROWS, _MOST_ROWS = 50, 200
 _MOST_WORDS = 10

@@ -23,8 +23,9 @@ from roadstead_intake.hub import status, workloads
 from roadstead_intake.hub.notices import notices
 from roadstead_intake.hub.objects import drop_kueue_finalizers
 from roadstead_intake.reads import Reads
+from roadstead_intake.selection import workload_name
 from roadstead_intake.store import Store
-from roadstead_intake.view import Standing, workload_name
+from roadstead_intake.view import Standing
 
 # Why a job waits changes without any record of its own changing, so the waiting are looked at in turn.
 _REVIEW_SECONDS = 1.0

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 
 from roadstead.api.notifications import TARGET_KIND
-from roadstead.bus.connection import UnavailableError, persist
 from roadstead.bus.lease import Election
+from roadstead.bus.outages import UnavailableError, persist
 from roadstead.bus.reader import Reader
 from roadstead.protocol.records import Deliveries
 from roadstead.protocol.streams import (

@@ -5,7 +5,7 @@ import base64
 import logging
 import secrets
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,16 +17,13 @@ import nats.errors
 from nats.aio.client import Client, RawCredentials
 from nats.aio.msg import Msg
 
+from roadstead.bus.outages import RETRY_SECONDS, NobodyThereError, UnavailableError, honour_cancellation
+from roadstead.bus.stream_configs import stream_config
 from roadstead.bus.wire import Wire
 from roadstead.errors import RoadsteadError, StartAgainError, quoted
 from roadstead.protocol.messages import Topic
 from roadstead.protocol.records import FORMAT, Record
 from roadstead.protocol.streams import (
-    AUDIT,
-    CLAIMS,
-    LEASES,
-    LEDGER,
-    NONCES,
     STREAMS,
     Stream,
 )
@@ -34,9 +31,6 @@ from roadstead.protocol.streams import (
 log = logging.getLogger(__name__)
 
 OLDEST_SERVER = (2, 9, 10)
-RETRY_SECONDS = 0.25
-CLAIM_LIFETIME_SECONDS = 600
-AUDIT_DAYS, AUDIT_ENTRIES = 90, 200_000
 CONSUMER_HEARTBEAT_SECONDS = 2
 
 _NO_SUCH_MESSAGE = 10037
@@ -50,22 +44,6 @@ _decoders = {stream.name: msgspec.json.Decoder(stream.record).decode for stream 
 
 T = TypeVar("T")
 Q = TypeVar("Q")
-
-
-class UnavailableError(RoadsteadError):
-    """The bus, or a service on it, did not answer. Trying again may work."""
-
-    def __init__(self, message: str, code: int = 0) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-class NobodyThereError(UnavailableError):
-    pass
-
-
-class FullError(UnavailableError):
-    """JetStream has no room."""
 
 
 @dataclass(frozen=True)
@@ -91,27 +69,6 @@ def decode_record(stream: Stream, subject: str, seq: int, data: bytes) -> Record
             raise RoadsteadError(f"{problem}. It is damaged, or a newer Roadstead wrote it") from None
         log.error("skipping %s", problem)
         return None
-
-
-def _honour_cancellation() -> None:
-    """nats-py swallows some cancellations, and so does the `asyncio.wait_for` that it uses, before 3.12."""
-    task = asyncio.current_task()
-    if task is not None and task.cancelling():
-        raise asyncio.CancelledError
-
-
-async def persist(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Keep trying for as long as the bus is unavailable."""
-    told = ""
-    while True:
-        _honour_cancellation()
-        try:
-            return await attempt()
-        except UnavailableError as error:
-            if str(error) != told:
-                told = str(error)
-                log.warning("cannot %s yet: %s", what, error)
-        await asyncio.sleep(RETRY_SECONDS)
 
 
 class Bus:
@@ -140,7 +97,7 @@ class Bus:
         except nats.errors.Error as error:
             raise UnavailableError(f"it did not answer ({error})") from None
         finally:
-            _honour_cancellation()
+            honour_cancellation()
 
     async def _request_across(self, subject: str, data: bytes, timeout: float) -> Msg:
         """An agent can answer only on a subject that has its cluster's name."""
@@ -163,11 +120,11 @@ class Bus:
         if self.client.is_connected:
             with suppress(nats.errors.ConnectionClosedError):
                 await self.client.publish(subject, data, reply, headers)
-            _honour_cancellation()
+            honour_cancellation()
 
     async def send(self, frames: list[bytes]) -> None:
         await self.wire.send(frames)
-        _honour_cancellation()
+        honour_cancellation()
 
     async def api(self, operation: str, body: object = None) -> dict[str, Any]:
         try:
@@ -284,7 +241,7 @@ class Bus:
                 if error.code != _NO_SUCH_STREAM:
                     raise
                 # The description tells this stream from an earlier one of its name.
-                config = _stream_config(stream) | {
+                config = stream_config(stream) | {
                     "num_replicas": replicas,
                     "description": secrets.token_hex(8),
                 }
@@ -307,21 +264,6 @@ class Bus:
 
     async def _on_close(self) -> None:
         self._closed.set()
-
-
-def _stream_config(stream: Stream) -> dict[str, object]:
-    config = {"name": stream.name, "subjects": [stream.subject(">")], "storage": "file", "discard": "new"}
-    if stream is LEDGER:
-        return dict(config)
-    if stream is AUDIT:
-        return {**config, "discard": "old", "max_age": AUDIT_DAYS * 86400 * 10**9, "max_msgs": AUDIT_ENTRIES}
-    if stream in (
-        CLAIMS,
-        NONCES,
-    ):  # Write-once: the server itself refuses a second, whatever its headers say.
-        lifetime = CLAIM_LIFETIME_SECONDS * 10**9
-        return {**config, "max_msgs_per_subject": 1, "discard_new_per_subject": True, "max_age": lifetime}
-    return {**config, "max_msgs_per_subject": 1, "allow_direct": stream is LEASES}
 
 
 def is_conflict(code: int, description: str) -> bool:

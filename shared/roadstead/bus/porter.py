@@ -8,7 +8,8 @@ import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 
-from roadstead.bus.connection import Bus, StreamState, UnavailableError
+from roadstead.bus.connection import Bus, StreamState
+from roadstead.bus.outages import UnavailableError
 from roadstead.errors import RoadsteadError
 from roadstead.protocol.messages import PORTER, Errand, ErrandAnswer
 from roadstead.protocol.streams import CLAIMS, GRANTS, REPORTS, Stream, cluster_of, name_token

@@ -14,7 +14,8 @@ from contextlib import suppress
 import nats.errors
 from nats.aio.msg import Msg
 
-from roadstead.bus.connection import CONSUMER_HEARTBEAT_SECONDS, Bus, UnavailableError, decode_record, persist
+from roadstead.bus.connection import CONSUMER_HEARTBEAT_SECONDS, Bus, decode_record
+from roadstead.bus.outages import UnavailableError, persist
 from roadstead.errors import StartAgainError
 from roadstead.protocol.messages import STALE_SECONDS
 from roadstead.protocol.records import Record

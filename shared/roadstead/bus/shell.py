@@ -11,7 +11,8 @@ import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 
-from roadstead.bus.connection import Bus, persist
+from roadstead.bus.connection import Bus
+from roadstead.bus.outages import persist
 from roadstead.bus.reader import Reader
 from roadstead.bus.writer import Verdict, Writer
 from roadstead.protocol.machine import Effect, Erase, Fetch, Machine, Moment, Send, Trim, Write

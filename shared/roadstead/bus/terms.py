@@ -6,8 +6,9 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from roadstead.bus.connection import Bus, BusSettings, connect, persist
+from roadstead.bus.connection import Bus, BusSettings, connect
 from roadstead.bus.lease import Election
+from roadstead.bus.outages import persist
 from roadstead.bus.porter import AgentBus
 from roadstead.errors import StartAgainError
 from roadstead.telemetry.metrics import FRESH_STARTS

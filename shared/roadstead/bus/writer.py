@@ -17,15 +17,8 @@ from dataclasses import dataclass
 import msgspec
 from nats.aio.msg import Msg
 
-from roadstead.bus.connection import (
-    RETRY_SECONDS,
-    Bus,
-    FullError,
-    UnavailableError,
-    decode_record,
-    is_conflict,
-    persist,
-)
+from roadstead.bus.connection import Bus, decode_record, is_conflict
+from roadstead.bus.outages import RETRY_SECONDS, FullError, UnavailableError, persist
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import Record
 from roadstead.protocol.streams import CLAIMS, LEDGER

@@ -1,0 +1,51 @@
+"""What the bus raises while it is away, and how to wait for it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from roadstead.errors import RoadsteadError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 0.25
+
+
+class UnavailableError(RoadsteadError):
+    """The bus, or a service on it, did not answer. Trying again may work."""
+
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class NobodyThereError(UnavailableError):
+    pass
+
+
+class FullError(UnavailableError):
+    """JetStream has no room."""
+
+
+def honour_cancellation() -> None:
+    """nats-py swallows some cancellations, and so does the `asyncio.wait_for` that it uses, before 3.12."""
+    task = asyncio.current_task()
+    if task is not None and task.cancelling():
+        raise asyncio.CancelledError
+
+
+async def persist(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
+    """Keep trying for as long as the bus is unavailable."""
+    told = ""
+    while True:
+        honour_cancellation()
+        try:
+            return await attempt()
+        except UnavailableError as error:
+            if str(error) != told:
+                told = str(error)
+                log.warning("cannot %s yet: %s", what, error)
+        await asyncio.sleep(RETRY_SECONDS)
