@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from roadstead.admission.engine import Engine
 from roadstead.admission.job import State
 from roadstead.fleet.site import Site
@@ -75,9 +77,12 @@ class Bidder:
         return True
 
     def start_afresh(self) -> None:
-        """A hold stays, because its grant may be on the way."""
-        for key in self.offers.keys() - self._holds.keys():
-            self.withdraw(key)
+        """A hold stays, because its grant may be on the way. Its withdrawal may be lost, so it must claim."""
+        for key, offer in list(self.offers.items()):
+            if key not in self._holds or self._is_held_back(key):
+                self.withdraw(key)
+            elif offer.tentative:
+                self.offers[key] = replace(offer, tentative=False)
 
     def hand_over(self, key: str, *, is_won: bool) -> None:
         """The job has been granted: its place in the engine is no longer the bidder's business."""

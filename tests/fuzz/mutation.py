@@ -107,8 +107,10 @@ def _requests():
     preemption = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
     queue = m.cluster_queue(groups=[quota], cohortName="all", preemption=preemption, checks=["multikueue"])
     access = m.cordon("team") | {"kind": "Access", "spec": {"role": "viewer", "groups": ["team"]}}
+    refused = EXAMPLES / "guide/kueue-configuration.yaml"
+    paths = set(EXAMPLES.glob("*/*.yaml")) - {refused, *EXAMPLES.glob("scenarios/*")}
     found = [
-        *(example(path) for path in sorted(EXAMPLES.glob("*/*.yaml")) if path.parent.name != "scenarios"),
+        *map(example, sorted(paths)),
         [
             m.job("rich", pod=_rich_pod(), parallelism=2, completions=2),
             m.config_map("settings", a="b"),
