@@ -8,8 +8,9 @@ import pytest
 from roadstead.bus.connection import BusSettings, connect
 from roadstead.bus.outages import UnavailableError, persist
 from roadstead.bus.reader import Reader
+from roadstead.bus.terms import serve_in_terms
 from roadstead.bus.writer import Writer
-from roadstead.errors import RoadsteadError
+from roadstead.errors import RoadsteadError, StartAgainError
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import Claim, Report
 from roadstead.protocol.streams import ATTEMPTS, CLAIMS, REPORTS
@@ -135,3 +136,20 @@ async def test_a_reader_stops_whenever_it_is_cancelled(bus):
             await asyncio.sleep(0)
         task.cancel()
         await until(task.done)
+
+
+async def test_a_term_that_fails_while_its_tasks_are_closing_is_followed_by_another(nats):
+    terms = []
+
+    async def fail():
+        raise StartAgainError("records were lost")
+
+    async def work(bus):
+        terms.append(bus)
+        if len(terms) > 1:
+            raise LookupError
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(fail())
+
+    with pytest.RaisesGroup(LookupError):
+        await asyncio.create_task(serve_in_terms(BusSettings(nats.url), "test", work))

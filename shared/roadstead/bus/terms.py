@@ -8,7 +8,7 @@ from typing import Any
 
 from roadstead.bus.connection import Bus, BusSettings, connect
 from roadstead.bus.lease import Election
-from roadstead.bus.outages import persist
+from roadstead.bus.outages import honour_cancellation, persist
 from roadstead.bus.porter import AgentBus
 from roadstead.errors import StartAgainError
 from roadstead.telemetry.metrics import FRESH_STARTS
@@ -23,20 +23,28 @@ Work = Coroutine[Any, Any, None]
 async def serve_in_terms(
     settings: BusSettings, name: str, work: Callable[[Bus], Work], cluster: str = ""
 ) -> None:
-    """Each term has a connection of its own, so nothing of an earlier one lingers."""
+    """Each term has a connection and a task of its own, so nothing of an earlier one lingers.
+
+    Before Python 3.13, a task group that fails while it is closing leaves its task marked as cancelled.
+    """
+
+    async def term() -> None:
+        async with (
+            connect(settings, name, AgentBus(cluster) if cluster else None) as bus,
+            asyncio.TaskGroup() as tasks,
+        ):
+            tasks.create_task(bus.watch_connection())
+            if not cluster:
+                await persist("create the streams", partial(bus.create_streams, settings.replicas))
+            await work(bus)
+
     while True:
         try:
-            async with (
-                connect(settings, name, AgentBus(cluster) if cluster else None) as bus,
-                asyncio.TaskGroup() as tasks,
-            ):
-                tasks.create_task(bus.watch_connection())
-                if not cluster:
-                    await persist("create the streams", partial(bus.create_streams, settings.replicas))
-                await work(bus)
+            await asyncio.create_task(term())
         except* StartAgainError as group:
             FRESH_STARTS.inc()
             log.warning("starting again: %s", first_error(group))
+        honour_cancellation()
         await asyncio.sleep(_PAUSE_SECONDS)
 
 
