@@ -11,6 +11,7 @@ import yaml
 from benchmarks.rig import Rig, Row, job_text, named, roomy_queues
 from roadstead.api.resources import JOBS
 from roadstead.kube.api import KubeApi, path_of
+from roadstead.kube.watch import follow
 from tests.support.control_plane import ControlPlane
 from tests.support.hubs import hub_flags, prepare_hub, until_webhook
 from tests.support.manifests import flavor, namespace
@@ -45,17 +46,30 @@ async def _create(plane, path, count=_JOBS):
         await asyncio.gather(*(connection(session) for _ in range(_IN_FLIGHT)))
 
 
+class _Arrivals:
+    def __init__(self):
+        self.running, self.complete = set(), asyncio.Event()
+
+    async def listed(self, items):
+        for job in items:
+            self.changed(job, False)
+
+    def changed(self, job, deleted):
+        if not job["spec"]["suspend"]:
+            self.running.add(job["metadata"]["name"])
+        if len(self.running) == _JOBS:
+            self.complete.set()
+
+
 async def _rate_of_arrival(api, cause):
     """Of Jobs that have been created and unsuspended."""
-    running, began = set(), time.perf_counter()
-    async with asyncio.TaskGroup() as tasks, api.open("GET", _PATH, {"watch": "true"}, timeout=280) as watch:
+    arrivals, began = _Arrivals(), time.perf_counter()
+    async with asyncio.timeout(280), asyncio.TaskGroup() as tasks:
+        following = tasks.create_task(follow(api, [_PATH], arrivals))
         tasks.create_task(cause)
-        async for line in watch.content:
-            if not (job := json.loads(line)["object"])["spec"]["suspend"]:
-                running.add(job["metadata"]["name"])
-            if len(running) == _JOBS:
-                rate = _JOBS / (time.perf_counter() - began)
-                break
+        await arrivals.complete.wait()
+        rate = _JOBS / (time.perf_counter() - began)
+        following.cancel()
     attempts = Counter(
         each["metadata"]["labels"]["roadstead.dev/attempt"] for each in (await api.list(_PATH))[0]
     )
