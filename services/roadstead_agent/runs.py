@@ -372,11 +372,8 @@ class Runs:
     def manifest(self, job: Posting, grant: Grant, patches: dict[str, PodPatch], site: Site) -> Manifest:
         manifest = with_labels(grant.manifest, grant.labels | self.marks(job))
         named = manifest["kind"], manifest["metadata"]["namespace"], manifest["metadata"]["name"]
-        if named != (
-            job.kind,
-            job.namespace,
-            job.name,
-        ):  # What the cluster's owner allows was judged by these.
+        # What the cluster's owner allows was judged by these.
+        if named != (job.kind, job.namespace, job.name):
             raise InvalidError("metadata", "it is not the job that was offered")
         manifest = site.environment.kinds[job.kind].place(manifest, patches, site.environment)
         return for_kueue(manifest, site.for_own_kueue(job)) if self._asks_kueue else manifest

@@ -246,9 +246,8 @@ class DispatchMachine(Machine):
 
     def _place(self, held: Reservation, last: Attempt | None, now: float) -> None:
         workload, outcome = self._workloads.live.get(held.uid), None
-        if (
-            held.eviction is not None or workload is None
-        ):  # Its record is yet to come, or else its eviction is.
+        # With no workload, its record is yet to come, or else its eviction is.
+        if held.eviction is not None or workload is None:
             self._placer.drop(held.uid)
         else:
             outcome = self._placer.place(workload, held, last, now)

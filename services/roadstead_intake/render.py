@@ -14,6 +14,7 @@ from roadstead.api.documents import Manifest
 from roadstead.api.quantity import format_amount
 from roadstead.api.resources import BY_KIND
 from roadstead.jobs.kind import JobKind, conditions_in
+from roadstead.jobs.marks import ATTEMPT_LABEL
 from roadstead.jobs.pods import PodSet, place_pod
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.messages import RoundView
@@ -21,7 +22,7 @@ from roadstead.protocol.records import Eviction, Report, Workload, is_active, re
 from roadstead_intake.selection import workload_labels, workload_name
 from roadstead_intake.view import Standing
 
-ATTEMPT_ANNOTATION = "roadstead.dev/attempt"
+ATTEMPT_ANNOTATION = ATTEMPT_LABEL
 TRACE_ANNOTATION = "roadstead.dev/traceparent"
 
 _LAST_SECOND = datetime(9999, 12, 31, tzinfo=UTC).timestamp()

@@ -151,9 +151,8 @@ class Bus:
     async def state(self, stream: Stream) -> StreamState:
         info = await self.api(f"STREAM.INFO.{stream.name}")
         if "cluster" in info and info["config"]["num_replicas"] > 1 and not info["cluster"].get("leader"):
-            raise UnavailableError(
-                f"{stream.name} has no leader"
-            )  # A follower has answered, and may be behind.
+            # A follower has answered, and may be behind.
+            raise UnavailableError(f"{stream.name} has no leader")
         return StreamState(info["state"]["last_seq"], info["config"].get("description", ""))
 
     async def last_seq(self, stream: Stream) -> int:

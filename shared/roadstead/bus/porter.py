@@ -71,9 +71,8 @@ async def serve_agents(bus: Bus, tasks: asyncio.TaskGroup) -> None:
 
     async def receive(message: Msg) -> None:
         cluster = cluster_of(message.subject)
-        if (
-            message.reply and busy.get(cluster, 0) < _MOST_AT_ONCE
-        ):  # So that no cluster can starve the others.
+        # So that no cluster can starve the others.
+        if message.reply and busy.get(cluster, 0) < _MOST_AT_ONCE:
             busy[cluster] = busy.get(cluster, 0) + 1
             tasks.create_task(answer(cluster, message))
 

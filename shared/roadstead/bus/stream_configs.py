@@ -19,10 +19,8 @@ def stream_config(stream: Stream) -> dict[str, object]:
         return dict(config)
     if stream is AUDIT:
         return {**config, "discard": "old", "max_age": AUDIT_DAYS * 86400 * 10**9, "max_msgs": AUDIT_ENTRIES}
-    if stream in (
-        CLAIMS,
-        NONCES,
-    ):  # Write-once: the server itself refuses a second, whatever its headers say.
+    if stream in (CLAIMS, NONCES):
+        # Write-once: the server itself refuses a second, whatever its headers say.
         lifetime = CLAIM_LIFETIME_SECONDS * 10**9
         return {**config, "max_msgs_per_subject": 1, "discard_new_per_subject": True, "max_age": lifetime}
     return {**config, "max_msgs_per_subject": 1, "allow_direct": stream is LEASES}

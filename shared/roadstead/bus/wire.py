@@ -61,9 +61,8 @@ class Wire(Parser):
             return
         data, start = b"".join(parts), 0
         parts.clear()
-        while (
-            parts is self._parts and (head_end := data.find(b"\r\n", start)) >= 0
-        ):  # Or else it reconnected.
+        # A reconnection replaces the parts, and ends this loop.
+        while parts is self._parts and (head_end := data.find(b"\r\n", start)) >= 0:
             words, body_start = data[start:head_end].split(), head_end + 2
             if not words or words[0] not in (b"MSG", b"HMSG"):
                 await super().parse(data[start:body_start])

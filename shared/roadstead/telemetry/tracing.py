@@ -45,9 +45,8 @@ def exporting_spans(service: str, instance: str = "") -> Iterator[None]:
     try:
         yield
     finally:
-        flushing = threading.Thread(
-            target=_exporter.close, daemon=True
-        )  # A dead collector is not waited for.
+        # A dead collector is not waited for.
+        flushing = threading.Thread(target=_exporter.close, daemon=True)
         flushing.start()
         flushing.join(_FLUSH_SECONDS)
 

@@ -1,0 +1,32 @@
+"""What is remembered for names that submitters choose must not grow without end."""
+
+from unittest.mock import patch
+
+from roadstead.admission.engine import Engine
+from roadstead.api.annotations import Routing
+from roadstead.api.catalog import Catalog
+from roadstead.api.objects import read_object
+from roadstead.fleet.clusters import ClusterIndex
+from roadstead.fleet.fleet_map import FleetMap
+from tests.support.manifests import flavor, queues
+
+
+def catalog():
+    return Catalog(map(read_object, (flavor(), *queues())))
+
+
+@patch("roadstead.admission.engine._MOST_ROUTES", 10)
+def test_routes_to_queues_that_do_not_exist_are_forgotten():
+    engine = Engine()
+    engine.configure(catalog())
+    for number in range(100):
+        engine.route("default", f"typo-{number}", "")
+        assert 0 < len(engine._routes) <= 10
+
+
+@patch("roadstead.fleet.fleet_map._MOST_REACHES", 10)
+def test_the_reach_of_each_jobs_own_routing_is_forgotten():
+    fleet = FleetMap(catalog(), ClusterIndex())
+    for number in range(100):
+        fleet.reach("Job", "default", "team-a", "team-a", Routing(clusters=(f"cluster-{number}",)))
+        assert 0 < len(fleet._reaches) <= 10
