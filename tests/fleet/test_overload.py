@@ -46,9 +46,8 @@ async def test_past_what_it_can_hold_intake_answers_429_and_still_serves_reads_a
 async def test_a_body_of_unstated_length_counts_as_the_largest_and_each_signing_key_as_a_caller(fleet):
     await fleet.ready(*queues())
     for name in ("one", "two"):
-        await fleet.call(
-            "POST", "/v1/credentials", json={"kind": "signing-key", "name": name, "role": "admin"}
-        )
+        asked = {"kind": "signing-key", "name": name, "role": "submitter", "namespaces": ["default"]}
+        await fleet.call("POST", "/v1/credentials", json=asked)
 
     async def status(key):
         return (await fleet.request("POST", "/v1/submit", data="{}", headers={"Roadstead-Key": key}))[0]
