@@ -14,9 +14,9 @@ from roadstead.errors import InvalidError
 from roadstead.fleet.site import Site, open_catalog, read_worker_object
 from roadstead.jobs.direct import is_going
 from roadstead.jobs.environment import Environment
+from roadstead.jobs.marks import title_of
 from roadstead.jobs.paths import without
 from roadstead.kube.api import KubeApi, path_of
-from roadstead.kube.cache import title_of
 from roadstead.kube.watch import follow
 from roadstead_agent.settings import Settings
 

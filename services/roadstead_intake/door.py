@@ -8,11 +8,7 @@ from aiohttp import web
 
 from roadstead.api.documents import MAX_BODY_BYTES
 from roadstead.bus.outages import UnavailableError
-from roadstead.errors import (
-    InvalidError,
-    RoadsteadError,
-    quoted,
-)
+from roadstead.errors import InvalidError, RoadsteadError, quoted
 from roadstead_intake.access import Caller
 from roadstead_intake.audit import ACTOR
 from roadstead_intake.identity import KEY_HEADER, Identities

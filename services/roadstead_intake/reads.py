@@ -9,9 +9,7 @@ from roadstead.api.objects import ConfigObject
 from roadstead.api.resources import BY_KIND, CLUSTERS, WORKLOADS
 from roadstead.bus.outages import UnavailableError
 from roadstead.protocol import streams
-from roadstead.protocol.messages import (
-    DISPATCH_PLACEMENTS,
-)
+from roadstead.protocol.messages import DISPATCH_PLACEMENTS
 from roadstead.protocol.records import Workload
 from roadstead_intake.access import Namespaces, redacted
 from roadstead_intake.asking import Asker

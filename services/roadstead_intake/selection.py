@@ -7,9 +7,7 @@ from roadstead.api.meta import Metadata
 from roadstead.api.resources import WORKLOADS, Resource
 from roadstead.api.selectors import LabelSelector
 from roadstead.errors import NotFoundError, quoted
-from roadstead.protocol.records import (
-    Workload,
-)
+from roadstead.protocol.records import Workload
 from roadstead_intake.access import Namespaces
 
 T = TypeVar("T")

@@ -3,6 +3,7 @@
 from roadstead.api.catalog import Catalog
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import CLUSTERS
+from roadstead.jobs.marks import title_of
 from roadstead.protocol.messages import DISPATCH_CLUSTERS, DISPATCH_PLACEMENTS, QUOTA_STATUS, ClusterView
 from roadstead_intake.asking import Asker
 from roadstead_intake.fleet_objects import placement_status
@@ -10,11 +11,8 @@ from roadstead_intake.tenant_checks import problem_of
 
 
 async def add_status(asker: Asker, catalog: Catalog, kind: str, items: list[Manifest]) -> None:
-    keys = [
-        "/".join(filter(None, (kind, each["metadata"].get("namespace"), each["metadata"]["name"])))
-        for each in items
-    ]
     if kind in ("ClusterQueue", "LocalQueue", "Cohort"):
+        keys = [f"{kind}/{title_of(item)}" for item in items]
         statuses = await asker.ask(QUOTA_STATUS, keys)
         for key, item in zip(keys, items, strict=True):
             unknown = _active("Unknown", "QuotaUnavailable", "The quota service did not answer")
@@ -25,9 +23,9 @@ async def add_status(asker: Asker, catalog: Catalog, kind: str, items: list[Mani
             view = views.get(item["metadata"]["name"])
             item["status"] = item.get("status", {}) | _cluster_status(asker, view)
     elif kind == "Placement":
-        decisions = await asker.ask(DISPATCH_PLACEMENTS, [key.partition("/")[2] for key in keys])
-        for key, item in zip(keys, items, strict=True):
-            if decision := decisions.get(key.partition("/")[2]):
+        decisions = await asker.ask(DISPATCH_PLACEMENTS, [title_of(item) for item in items])
+        for item in items:
+            if decision := decisions.get(title_of(item)):
                 item["status"] = placement_status(decision)
     elif kind == "Tenant":
         for item in items:

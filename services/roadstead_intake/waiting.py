@@ -128,10 +128,11 @@ async def _conditions(
             if item_key(item) in keys:
                 conditions[item_key(item)] = item.get("status", {}).get("conditions", [])
         return conditions
+    only_the_end_counts = goal == Goal("finished")
     for uid in keys:
         if (workload := store.view.workloads.live.get(uid)) is not None:
             standing = store.view.standing(workload)
-            if goal == Goal("finished") and not (standing.last and standing.last.result):
+            if only_the_end_counts and not (standing.last and standing.last.result):
                 conditions[uid] = []  # The usual wait, and most changes on the way to it.
             else:
                 conditions[uid] = job_status(standing)["conditions"] + workload_conditions(standing)

@@ -8,8 +8,8 @@ from roadstead.api.resources import WORKLOADS
 from roadstead.errors import RoadsteadError
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.kind import JobKind, true_conditions
-from roadstead.jobs.marks import CLUSTER_LABEL, key_of, run_labels
-from roadstead.kube.cache import Cache, title_of
+from roadstead.jobs.marks import CLUSTER_LABEL, key_of, run_labels, title_of
+from roadstead.kube.cache import Cache
 from roadstead.kube.work import WorkQueue
 from roadstead.protocol.records import Posting
 from roadstead_agent import kueue_terms

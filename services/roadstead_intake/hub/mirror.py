@@ -9,11 +9,11 @@ from roadstead.api.documents import Manifest
 from roadstead.api.resources import WORKLOADS
 from roadstead.jobs.direct import is_finished, is_going
 from roadstead.jobs.kind import JobKind
-from roadstead.jobs.marks import UID_LABEL, is_in_place, labels_of
+from roadstead.jobs.marks import UID_LABEL, is_in_place, labels_of, title_of
 from roadstead.jobs.pod import Pod
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi
-from roadstead.kube.cache import Cache, title_of
+from roadstead.kube.cache import Cache
 from roadstead.kube.direct_jobs import DirectJobs
 from roadstead.kube.work import WorkQueue
 from roadstead.protocol import streams

@@ -13,12 +13,12 @@ from roadstead.api.objects import ConfigObject, read_object
 from roadstead.api.resources import CONFIGURATION_RESOURCES
 from roadstead.errors import InvalidError
 from roadstead.jobs.direct import is_going
-from roadstead.jobs.marks import annotations_of, labels_of
+from roadstead.jobs.marks import annotations_of, labels_of, title_of
 from roadstead.jobs.paths import put
 from roadstead.jobs.submission import DEFAULT_QUEUE
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi
-from roadstead.kube.cache import Cache, title_of
+from roadstead.kube.cache import Cache
 from roadstead.kube.gatehouse import Gatehouse
 from roadstead.kube.work import WorkQueue
 from roadstead.protocol.machine import Write

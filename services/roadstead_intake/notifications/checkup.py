@@ -2,7 +2,6 @@
 
 from roadstead.api.notifications import TARGET_KIND
 from roadstead.protocol.messages import Finding
-from roadstead.protocol.streams import object_subject
 from roadstead_intake.notifications.service import read_deliveries
 from roadstead_intake.store import Store
 
@@ -11,7 +10,7 @@ async def check_targets(store: Store) -> list[Finding]:
     findings = []
     for item in store.view.catalog.every(TARGET_KIND):
         check, stored = f"notificationtarget/{item.key}", await read_deliveries(store, item.key)
-        record, _ = store.view.stored_objects[object_subject(TARGET_KIND, item.key)]
+        record = store.view.record_of(item)
         if stored is None or stored.target_uid != record.uid:
             fix = "If that lasts, give intake a new credential from `roadstead bus-credential intake`"
             findings.append(Finding(check, "note", "no intake has begun to post to it", fix))

@@ -5,7 +5,7 @@ from aiohttp import web
 
 from roadstead.api.notifications import TARGET_KIND
 from roadstead.errors import NotFoundError, quoted
-from roadstead.protocol.streams import OBJECTS, object_subject
+from roadstead.protocol.streams import OBJECTS
 from roadstead_intake.notifications.signing import Secrets
 from roadstead_intake.requests import STORE, json_response
 from roadstead_intake.route import Route
@@ -29,7 +29,7 @@ async def target_secrets(request: web.Request) -> web.Response:
     await store.sync(OBJECTS)
     if (target := store.view.catalog.get(TARGET_KIND, name)) is None:
         raise NotFoundError(f"there is no NotificationTarget {quoted(name)}")
-    uid = store.view.stored_objects[object_subject(TARGET_KIND, name)][0].uid
+    uid = store.view.record_of(target).uid
     versions = sorted(set(target.body.spec.secret_versions))
     response = json_response(
         TargetSecrets(

@@ -16,7 +16,6 @@ from roadstead.protocol.streams import (
     OBJECTS,
     WORKLOADS,
     deliveries_subject,
-    object_subject,
 )
 from roadstead_intake.notifications.courier import Courier
 from roadstead_intake.notifications.feed import Feed
@@ -93,8 +92,7 @@ class _Notifier:
     async def _mind_targets(self, tasks: asyncio.TaskGroup) -> None:
         view = self._store.view
         targets = {
-            item.key: (view.stored_objects[object_subject(TARGET_KIND, item.key)][0], item.body.spec)
-            for item in view.catalog.every(TARGET_KIND)
+            item.key: (view.record_of(item), item.body.spec) for item in view.catalog.every(TARGET_KIND)
         }
         for name, (courier, task) in list(self._couriers.items()):
             if name in targets and targets[name][0].uid == courier.outbox.uid:

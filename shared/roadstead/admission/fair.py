@@ -100,7 +100,8 @@ def _branches(own: Queue, other: Queue) -> tuple[Node, Node]:
 def _ranked(node: Node, pool: _Pool, own_side: set[Node]) -> Iterator[Queue]:
     """Those that have a candidate, walking down into the highest share. Only `own_side` need not borrow."""
     if isinstance(node, Queue):
-        yield from [node] * (node in pool.first)
+        if node in pool.first:
+            yield node
         return
 
     def precedence(child: Node) -> tuple[object, ...]:

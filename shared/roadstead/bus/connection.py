@@ -23,10 +23,7 @@ from roadstead.bus.wire import Wire
 from roadstead.errors import RoadsteadError, StartAgainError, quoted
 from roadstead.protocol.messages import Topic
 from roadstead.protocol.records import FORMAT, Record
-from roadstead.protocol.streams import (
-    STREAMS,
-    Stream,
-)
+from roadstead.protocol.streams import STREAMS, Stream
 
 log = logging.getLogger(__name__)
 
@@ -113,13 +110,11 @@ class Bus:
             raise nats.errors.NoRespondersError
         return answer
 
-    async def publish(
-        self, subject: str, data: bytes = b"", reply: str = "", headers: dict[str, str] | None = None
-    ) -> None:
+    async def publish(self, subject: str, data: bytes = b"") -> None:
         """Sent once or not at all. Nothing is buffered during an outage, so nothing arrives long after."""
         if self.client.is_connected:
             with suppress(nats.errors.ConnectionClosedError):
-                await self.client.publish(subject, data, reply, headers)
+                await self.client.publish(subject, data)
             honour_cancellation()
 
     async def send(self, frames: list[bytes]) -> None:

@@ -1,13 +1,6 @@
 """How JetStream is to keep each stream."""
 
-from roadstead.protocol.streams import (
-    AUDIT,
-    CLAIMS,
-    LEASES,
-    LEDGER,
-    NONCES,
-    Stream,
-)
+from roadstead.protocol.streams import AUDIT, CLAIMS, LEASES, LEDGER, NONCES, Stream
 
 CLAIM_LIFETIME_SECONDS = 600
 AUDIT_DAYS, AUDIT_ENTRIES = 90, 200_000

@@ -23,6 +23,10 @@ _MARKS = {
 }
 
 
+def title_of(item: Manifest) -> str:
+    return "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))
+
+
 def labels_of(item: Manifest) -> dict[str, str]:
     return item["metadata"].get("labels") or {}
 

@@ -6,15 +6,12 @@ from collections.abc import Callable
 from roadstead.api.documents import Manifest
 from roadstead.api.resources import Resource
 from roadstead.gate.registration import FIELD_MANAGER
+from roadstead.jobs.marks import title_of
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.watch import follow
 
 OnChange = Callable[[Manifest | None, Manifest | None], None]
 """The object before and after."""
-
-
-def title_of(item: Manifest) -> str:
-    return "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))
 
 
 class Cache:

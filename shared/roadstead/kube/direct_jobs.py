@@ -10,10 +10,10 @@ from roadstead.api.resources import PODS, Resource
 from roadstead.jobs.direct import name_of
 from roadstead.jobs.environment import Environment
 from roadstead.jobs.kind import JobKind
-from roadstead.jobs.marks import is_copy, labels_of
+from roadstead.jobs.marks import is_copy, labels_of, title_of
 from roadstead.jobs.pod import Pod, PodGroup
 from roadstead.kube.api import KubeApi, path_of
-from roadstead.kube.cache import Cache, title_of
+from roadstead.kube.cache import Cache
 from roadstead.kube.owners import Owners
 
 
