@@ -57,7 +57,7 @@ services:
 
   nats:
     <<: *confined
-    image: nats:2.10.27
+    image: nats:2.15.1
     command: [--config, /var/lib/roadstead/nats.conf]
     user: "65532:0"
     restart: unless-stopped

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import aiohttp
 
-from roadstead_cli.nats_server import find_nats_server
 from tests.support.nats import IMAGE as NATS_IMAGE
 from tests.support.processes import ROADSTEAD, Process, clean_env, run, until
+from tests.support.tools import deployed_nats_program
 
 NAMESPACE = "batch-system"
 _CORE = f"/api/v1/namespaces/{NAMESPACE}"
@@ -50,19 +50,11 @@ class Kubelet:
             for owner in await self._listed("/apis/apps/v1", plural):
                 for index in range(owner["spec"]["replicas"]):
                     await self._admit(f"{owner['metadata']['name']}-{index}", owner["spec"])
-        servers = [pod for pod in self.pods.values() if pod.main["image"] == NATS_IMAGE]
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._serve_in_turn(servers[:2], servers[2:]))
             for pod in self.pods.values():
-                if pod not in servers:
-                    tasks.create_task(self._serve(pod))
+                tasks.create_task(self._serve(pod))
             for job in await self._listed("/apis/batch/v1", "jobs"):
                 tasks.create_task(self.run_job(job["metadata"]["name"]))
-
-    async def _serve_in_turn(self, *groups):
-        """Of three new NATS servers that start in the same instant, one is now and then left out for good."""
-        for group in groups:
-            await asyncio.gather(*map(self._serve, group))
 
     async def _admit(self, name, spec):
         """Pod Security only warns of a template. It is a Pod that it refuses."""
@@ -169,7 +161,7 @@ class Kubelet:
         env = {each["name"]: await self._value(pod, each) for each in container.get("env", ())}
         if pod.spec["automountServiceAccountToken"]:
             env["ROADSTEAD_KUBECONFIG"] = await self._kubeconfig(pod)
-        program = [find_nats_server()] if container["image"].endswith(NATS_IMAGE) else ROADSTEAD
+        program = [deployed_nats_program()] if container["image"].endswith(NATS_IMAGE) else ROADSTEAD
         return [*program, *words], clean_env(HOME=pod.directory, **env)
 
     async def _value(self, pod, variable):

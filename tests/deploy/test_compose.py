@@ -12,14 +12,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from roadstead_cli.nats_server import find_nats_server
 from tests.deploy.kubelet import loopback_addresses
 from tests.support.fleet import Api
 from tests.support.manifests import EXAMPLES, ROOT, as_yaml
 from tests.support.nats import IMAGE, docker_answers
 from tests.support.ports import free_port
 from tests.support.processes import ROADSTEAD, Process, clean_env, run
-from tests.support.tools import compose_program
+from tests.support.tools import compose_program, deployed_nats_program
 
 pytestmark = pytest.mark.faults
 
@@ -73,7 +72,7 @@ class Engine:
             text = re.sub(r"//([a-z]+):", lambda found: f"//{self.addresses[found[1]]}:", text)
             return re.sub(r"0\.0\.0\.0|127\.0\.0\.1", own, text).replace("$$", "$")
 
-        program = [find_nats_server()] if service.get("image") == IMAGE else ROADSTEAD
+        program = [deployed_nats_program()] if service.get("image") == IMAGE else ROADSTEAD
         words = [*(service["entrypoint"] or ()), *(service["command"] or ())]
         env = {key: remapped(value) for key, value in service.get("environment", {}).items()}
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

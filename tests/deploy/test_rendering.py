@@ -79,7 +79,7 @@ async def test_only_intake_keeps_the_bus_secret_and_every_image_comes_from_the_r
     images = {
         each["image"] for pod in found.values() for each in pod["containers"] + pod.get("initContainers", [])
     }
-    assert images == {f"r.example/roadstead:{__version__}", "r.example/nats:2.10.27"}
+    assert images == {f"r.example/roadstead:{__version__}", "r.example/nats:2.15.1"}
     assert all(pod["imagePullSecrets"] == [{"name": "pull"}] for pod in found.values())
 
 

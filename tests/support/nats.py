@@ -11,7 +11,7 @@ from roadstead_cli.nats_server import find_nats_server
 from tests.support.ports import free_port
 from tests.support.processes import Process
 
-IMAGE = "nats:2.10.27"
+IMAGE = "nats:2.15.1"
 
 
 @functools.cache

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import secrets
 import signal
-import time
 from contextlib import asynccontextmanager, suppress
 
 from roadstead.bus.accounts import SERVICES, Keys
@@ -14,6 +13,7 @@ from roadstead_cli.nats_server import find_nats_server
 from tests.support.fleet import Fleet
 from tests.support.ports import free_port
 from tests.support.processes import Process, run
+from tests.support.tools import deployed_nats_program
 
 
 async def make_certificate(folder):
@@ -41,18 +41,10 @@ class SecuredNats:
             websocket = f"127.0.0.1:{self.websocket}" if number == 0 else ""
             server = Server(f"127.0.0.1:{port}", ".", most_bytes, sync, *cluster, websocket, tls_dir)
             (folder / "nats.conf").write_text(server_config(self.secret, server))
-            if number == 2:  # Of three new servers that start in the same instant, one can be left out.
-                self._await_leader()
-            command = [find_nats_server(), "-c", "nats.conf"]
+            command = [deployed_nats_program() if nodes > 1 else find_nats_server(), "-c", "nats.conf"]
             self.nodes.append(Process(command, folder / "nats.log", cwd=folder))
         for user in SERVICES:
             (directory / f"{user}.creds").write_text(Keys(self.secret).service_credential(user))
-
-    def _await_leader(self):
-        deadline = time.monotonic() + 120
-        while not any("new metadata leader" in node.output for node in self.nodes):
-            assert time.monotonic() < deadline, [node.output for node in self.nodes]
-            time.sleep(0.05)
 
     @property
     def admin(self):

@@ -36,6 +36,14 @@ async def jaeger_program():
     return await _from_conda("jaeger", ["jaeger-all-in-one 1.31.*"]) / "jaeger-all-in-one"
 
 
+def deployed_nats_program():
+    """As near to the charts' image as Debian has. The one that `up` fetches is not fit for a cluster."""
+    root = cache_dir() / "deployed-nats"
+    if not root.exists():
+        debian.unpack(["nats-server"], root, "forky")
+    return next(root.glob("usr/*bin/nats-server"))
+
+
 def promtool_program():
     root = cache_dir() / "promtool"
     if not root.exists():

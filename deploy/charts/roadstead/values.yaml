@@ -38,7 +38,8 @@ nats:
   replicas: 3
   # tls.crt, tls.key and ca.crt. For an outside NATS, only ca.crt.
   tlsSecret: ""
-  image: nats:2.10.27
+  # Three servers need 2.11 or later: see docs/faults.md.
+  image: nats:2.15.1
   resources:
     requests: {cpu: 250m, memory: 512Mi}
   serviceType: ClusterIP

@@ -16,7 +16,7 @@ metadata:
 spec:
   replicas: {{ $nats.replicas }}
   serviceName: roadstead-nats-peers
-  {{- /* None is ready until two have met. */}}
+  {{- /* On a first start, none is ready until all have met. */}}
   podManagementPolicy: Parallel
   selector:
     matchLabels:
