@@ -1,7 +1,7 @@
 """The writer and the reader, on a real NATS."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import pytest
 
@@ -15,6 +15,7 @@ from roadstead.protocol.machine import Write
 from roadstead.protocol.records import Claim, Report
 from roadstead.protocol.streams import ATTEMPTS, CLAIMS, REPORTS
 from tests.support.processes import until
+from tests.support.secured import SecuredNats
 
 
 @asynccontextmanager
@@ -51,6 +52,19 @@ async def test_a_claim_has_one_winner_even_without_an_expectation(writer):
             [Write(CLAIMS, CLAIMS.subject(f"r{number}"), Claim(f"t{n}"), expect) for n in range(8)]
         )
         assert sum(verdict.stored for verdict in verdicts) == 1
+
+
+async def test_a_race_on_three_servers_has_one_winner_and_is_no_trouble(tmp_path, caplog):
+    with closing(SecuredNats(tmp_path, nodes=3)) as servers:
+        async with connect(servers.admin, "test") as bus:
+            await persist("create", lambda: bus.create_streams(replicas=3))
+            async with running((writer := Writer(bus)).run()):
+                await writer.store([Write(CLAIMS, CLAIMS.subject("first"), Claim("t"), 0)], patience=60)
+                caplog.clear()
+                race = [Write(CLAIMS, CLAIMS.subject("r"), Claim(f"t{n}"), 0) for n in range(32)]
+                verdicts = await writer.store(race, patience=60)
+    assert sum(verdict.stored for verdict in verdicts) == 1
+    assert "sequence" not in caplog.text
 
 
 async def test_a_conflict_is_read_back_to_see_whose_record_it_is(writer):

@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 _WINDOW = 256
 _TIMEOUT_SECONDS = 3.0
 _FULL = ("maximum bytes exceeded", "maximum messages exceeded", "resource", "no space")
+# A cluster's answer while another write to the subject is undecided, as in most races to claim.
+_SUBJECT_BUSY = 10164
 
 
 @dataclass(slots=True)
@@ -157,9 +159,9 @@ class Writer:
         except (ValueError, RecursionError):
             ack = _Ack(error=_Failure(0, "no stream is listening"))
         if ack.error is not None and not is_conflict(ack.error.err_code, ack.error.description):
-            if ack.error.description != self._trouble:
-                self._trouble = ack.error.description
-                log.warning("cannot write to %s yet: %s", pending.write.stream.name, self._trouble)
+            if ack.error.description != self._trouble and ack.error.err_code != _SUBJECT_BUSY:
+                log.warning("cannot write to %s yet: %s", pending.write.stream.name, ack.error.description)
+            self._trouble = ack.error.description
             pending.resend_at = time.monotonic() + RETRY_SECONDS
             if pending.on_full is not None and any(sign in self._trouble for sign in _FULL):
                 pending.on_full()
