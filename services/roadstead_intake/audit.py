@@ -8,6 +8,7 @@ from roadstead.api.documents import Manifest
 from roadstead.bus.connection import Bus
 from roadstead.bus.outages import UnavailableError
 from roadstead.bus.reader import Reader
+from roadstead.jobs.marks import title_of
 from roadstead.protocol.machine import Write, in_batches
 from roadstead.protocol.records import AuditEntry, Credential, ObjectRecord, Record, Workload
 from roadstead.protocol.streams import AUDIT
@@ -34,8 +35,7 @@ def _describe(record: Record, view: FleetView) -> str:
         return f"{verb} {record.kind} {record.namespace}/{record.name}"
     assert isinstance(record, ObjectRecord)
     verb = "delete" if record.deleted else "change" if record.generation > 1 else "create"
-    title = "/".join(filter(None, map(record.manifest["metadata"].get, ("namespace", "name"))))
-    return f"{verb} {record.manifest['kind']} {title}"
+    return f"{verb} {record.manifest['kind']} {title_of(record.manifest)}"
 
 
 async def read_entries(bus: Bus, after: int | None, limit: int) -> list[Manifest]:

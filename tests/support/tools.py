@@ -20,6 +20,13 @@ async def _from_conda(name, packages):
     return prefix / "bin"
 
 
+def _from_debian(name, packages, suite=""):
+    root = cache_dir() / name
+    if not root.exists():
+        debian.unpack(packages, root, suite)
+    return root
+
+
 async def kubernetes_bin():
     return await _from_conda("kubernetes-1.34", _KUBERNETES)
 
@@ -38,23 +45,15 @@ async def jaeger_program():
 
 def deployed_nats_program():
     """As near to the charts' image as Debian has. The one that `up` fetches is not fit for a cluster."""
-    root = cache_dir() / "deployed-nats"
-    if not root.exists():
-        debian.unpack(["nats-server"], root, "forky")
+    root = _from_debian("deployed-nats", ["nats-server"], "forky")
     return next(root.glob("usr/*bin/nats-server"))
 
 
 def promtool_program():
-    root = cache_dir() / "promtool"
-    if not root.exists():
-        debian.unpack(["promtool"], root, "trixie")
-    return root / "usr/bin/promtool"
+    return _from_debian("promtool", ["promtool"], "trixie") / "usr/bin/promtool"
 
 
 @functools.cache
 def container_tools():
     """The root of a tree with containerd, runc and a static busybox."""
-    root = cache_dir() / "container-tools"
-    if not root.exists():
-        debian.unpack(["containerd", "runc", "busybox-static"], root)
-    return root
+    return _from_debian("container-tools", ["containerd", "runc", "busybox-static"])

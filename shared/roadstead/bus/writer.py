@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _WINDOW = 256
 _TIMEOUT_SECONDS = 3.0
 _FULL = ("maximum bytes exceeded", "maximum messages exceeded", "resource", "no space")
-# A cluster's answer while another write to the subject is undecided, as in most races to claim.
+# A cluster's answer while another write to the subject is undecided, as in a race to claim.
 _SUBJECT_BUSY = 10164
 
 
