@@ -51,6 +51,9 @@ rules:
 - apiGroups: [kueue.x-k8s.io]
   resources: [admissionchecks, clusterqueues, cohorts, localqueues, provisioningrequestconfigs, resourceflavors, topologies]
   verbs: [list, watch]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [clusterqueues/status, localqueues/status]
+  verbs: [patch]
 # To ask the cluster's autoscaler for a job's nodes.
 - apiGroups: [autoscaling.x-k8s.io]
   resources: [provisioningrequests]

@@ -12,18 +12,18 @@ rules:
 - apiGroups: &groups ["", batch, sparkoperator.k8s.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, ray.io,
     workload.codeflare.dev]
   resources: [pods, jobs, sparkapplications, jobsets, pytorchjobs, mpijobs, trainjobs, rayjobs, tfjobs, jaxjobs,
-    xgboostjobs, paddlejobs, appwrappers]
+    xgboostjobs, paddlejobs, appwrappers, rayclusters, rayservices]
   verbs: [get, list, watch, patch]
 - apiGroups: *groups
   resources: [pods/status, jobs/status, sparkapplications/status, jobsets/status, pytorchjobs/status, mpijobs/status,
     trainjobs/status, rayjobs/status, tfjobs/status, jaxjobs/status, xgboostjobs/status, paddlejobs/status,
-    appwrappers/status]
+    appwrappers/status, rayclusters/status, rayservices/status]
   verbs: [patch]
 # A Workload's owner reference has blockOwnerDeletion.
 - apiGroups: *groups
   resources: [pods/finalizers, jobs/finalizers, sparkapplications/finalizers, jobsets/finalizers, pytorchjobs/finalizers,
     mpijobs/finalizers, trainjobs/finalizers, rayjobs/finalizers, tfjobs/finalizers, jaxjobs/finalizers,
-    xgboostjobs/finalizers, paddlejobs/finalizers, appwrappers/finalizers]
+    xgboostjobs/finalizers, paddlejobs/finalizers, appwrappers/finalizers, rayclusters/finalizers, rayservices/finalizers]
   verbs: [update]
 # Lets its writes pass its own webhook.
 - apiGroups: [roadstead.dev]
@@ -58,8 +58,8 @@ rules:
     placementdecisions]
   verbs: [get, list, watch]
 # Owners of jobs and pods, to tell the children of a queued job. Add any other kind that stands between them.
-- apiGroups: [batch, apps, ray.io, leaderworkerset.x-k8s.io]
-  resources: [cronjobs, deployments, replicasets, statefulsets, rayclusters, leaderworkersets]
+- apiGroups: [batch, apps, leaderworkerset.x-k8s.io]
+  resources: [cronjobs, deployments, replicasets, statefulsets, leaderworkersets]
   verbs: [get]
 # To ask whether whoever makes a child is its owner's controller.
 - apiGroups: [authorization.k8s.io]

@@ -107,6 +107,8 @@ class JobAdapter:
     """How a running job is stopped. One that has to be deleted, as a bare pod does, cannot wait again."""
     is_group = False
     """One job is several objects on a cluster, which `members` lists."""
+    queues_pods = False
+    """Where its owner creates it in a cluster, its pods are queued and it is not. Over HTTP it is a job."""
     suspend: Path = ("spec", "suspend")
     managed_by: Path = ("spec", "managedBy")
     """Empty if its controller cannot be told to leave a job alone."""

@@ -19,8 +19,8 @@ from roadstead.errors import InvalidError, quoted
 from roadstead.jobs.adapter import JobAdapter, job_status_or_none
 from roadstead.jobs.filled_in import without_filled_in
 from roadstead.jobs.kinds.batch import COMPLETIONS_FOLLOW
-from roadstead.jobs.kinds.pod import PodGroup, is_group_member, joined
-from roadstead.jobs.labels import labels_of, unmarked
+from roadstead.jobs.kinds.pod import PodGroup, group_name, is_group_member, joined
+from roadstead.jobs.labels import unmarked
 from roadstead.jobs.paths import dig, without
 from roadstead.jobs.pod_set import PodSet
 from roadstead.jobs.registry import JobRegistry
@@ -40,7 +40,7 @@ def name_of(item: Manifest) -> str:
     """The key of its workload, which the members of a pod group share."""
     kind, name = item["kind"], item["metadata"].get("name", "")
     if is_group_member(item):
-        kind, name = PodGroup.resource.kind, labels_of(item)[meta.GROUP_LABEL]
+        kind, name = PodGroup.resource.kind, group_name(item)
     return f"{item['metadata']['namespace']}/{kind}/{name}"
 
 

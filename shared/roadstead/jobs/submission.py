@@ -18,6 +18,7 @@ from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.footprint import Footprint, measure
 from roadstead.jobs.kinds.batch import CONTROLLER_LABELS
 from roadstead.jobs.kinds.pod import Pod, PodGroup, group_of, is_group_member
+from roadstead.jobs.kueue_settings import check_kueue_settings
 from roadstead.jobs.pod_set import PodSet
 from roadstead.jobs.queue_rules import enforce, rule_flags_of
 from roadstead.jobs.registry import BUILT_IN_REGISTRY, JobRegistry
@@ -27,11 +28,6 @@ from roadstead.jobs.tenancy import named_queue, no_queue
 MAX_NAME_LENGTH = 63
 DEFAULT_QUEUE = "default"
 _MOST_ALIKE_BYTES = 16 * 2**10
-# To ignore one of these annotations would start a job too soon.
-_UNSUPPORTED = {
-    "kueue.x-k8s.io/admission-gated-by": "hold the job with an admission check",
-    meta.GROUP_LABEL: "give it as a label",
-}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -165,8 +161,7 @@ def _complete(metadata: meta.Metadata, suffix: str) -> meta.Metadata:
             meta.check_name(metadata.labels[label], f"metadata.labels[{label}]")
     meta.check_label_limits(metadata.labels, "metadata.labels")
     check_annotations("Job", metadata.annotations)
-    for key in metadata.annotations.keys() & _UNSUPPORTED.keys():
-        raise InvalidError(f"metadata.annotations[{key}]", f"is not supported; {_UNSUPPORTED[key]}")
+    check_kueue_settings(metadata)
     labels = {key: value for key, value in metadata.labels.items() if key not in CONTROLLER_LABELS}
     return msgspec.structs.replace(metadata, name=name, labels=labels)
 

@@ -197,14 +197,21 @@ def _clean_member(pod: Manifest, namespace: str) -> Manifest:
 
 
 def is_group_member(manifest: Manifest) -> bool:
-    return manifest.get("kind") == "Pod" and bool(dig(manifest, ("metadata", "labels", GROUP_LABEL)))
+    return manifest.get("kind") == "Pod" and bool(group_name(manifest))
+
+
+def group_name(pod: Manifest) -> str:
+    """An annotation has room for a longer name than a label."""
+    given = (dig(pod, ("metadata", part, GROUP_LABEL)) for part in ("annotations", "labels"))
+    return str(next(filter(None, given), ""))
 
 
 def group_of(pod: Manifest) -> Manifest:
     """The group with this one member, whose metadata has been read."""
     metadata, field = pod["metadata"], f"metadata.annotations[{GROUP_SIZE}]"
-    labels, annotations = metadata["labels"], metadata.get("annotations", {})
-    meta.check_name(labels[GROUP_LABEL], f"metadata.labels[{GROUP_LABEL}]", 63)
+    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+    part = "annotations" if annotations.get(GROUP_LABEL) else "labels"
+    meta.check_name(group_name(pod), f"metadata.{part}[{GROUP_LABEL}]")
     if (size := annotations.get(GROUP_SIZE)) is None:
         raise InvalidError(field, "is required on each pod of a group")
     if not (size.isascii() and size.isdigit() and len(size) < 10 and int(size)):
@@ -212,7 +219,7 @@ def group_of(pod: Manifest) -> Manifest:
     if int(size) > MAX_MEMBERS:
         raise InvalidError(field, f"a group may have at most {MAX_MEMBERS} pods; use a Job for more")
     shared = {
-        "name": labels[GROUP_LABEL],
+        "name": group_name(pod),
         "namespace": metadata["namespace"],
         "labels": {key: labels[key] for key in _SHARED_LABELS if key in labels},
         "annotations": {key: text for key, text in annotations.items() if key.startswith("roadstead.dev/")},
