@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any
 
@@ -295,6 +295,9 @@ class Agent:
 
     def preview(self, key: str) -> tuple[JobSummary, Manifest] | None:
         return self._machine.preview(key)
+
+    def queue_statuses(self, names: Iterable[str]) -> dict[str, Manifest]:
+        return self._machine.queue_statuses(names)
 
     # Questions from the manager.
 

@@ -7,11 +7,12 @@ from prometheus_client import Counter, Histogram, Metric
 
 from roadstead.admission.cache.hierarchy import CohortNode, QueueNode
 from roadstead.api.parsing.quantity import parse_amount
+from roadstead.fleet.queue_status import Tally
 from roadstead.protocol.machine import Span, SpanName
-from roadstead.telemetry.metrics import WAIT_BUCKETS, gauge, series
+from roadstead.telemetry.metrics import WAIT_BUCKETS, amount_sample, gauge, series
+from roadstead_quota.local_queue_metrics import read_local_queues
 from roadstead_quota.machine import QuotaMachine
 from roadstead_quota.status import QueueFigures, queue_figures
-from roadstead_quota.totals import Tally
 
 _BY_CLASS = ("cluster_queue", "priority_class")
 _QUEUE, _BY_RESOURCE = ("cluster_queue",), ("cohort", "cluster_queue", "flavor", "resource")
@@ -44,6 +45,7 @@ def read_gauges(machine: QuotaMachine) -> Iterator[Metric]:
     yield from _waiting(figures)
     yield from _holding(queues, tallies)
     yield from _limits(queues)
+    yield from read_local_queues(machine)
     yield gauge(
         "kueue_cluster_queue_status",
         "1 for the status that the queue has.",
@@ -133,8 +135,7 @@ def _limits(queues: list[QueueNode]) -> Iterator[Metric]:
 
 
 def _amount(queue: QueueNode, flavor_resource: str, amount: float) -> tuple[tuple[str, ...], float]:
-    flavor, _, resource = flavor_resource.partition("/")
-    return (queue.spec.cohort_name, queue.name, flavor, resource), amount / (1000 if resource == "cpu" else 1)
+    return amount_sample((queue.spec.cohort_name, queue.name), flavor_resource, amount)
 
 
 def _status(queue: QueueNode) -> str:

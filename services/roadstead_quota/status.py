@@ -1,8 +1,7 @@
 """What quota says when asked: why a job waits, and the status of queues and cohorts."""
 
-import dataclasses
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -10,18 +9,25 @@ from msgspec.structs import replace
 
 from roadstead.admission.cache.hierarchy import CohortNode, QueueNode
 from roadstead.admission.eligible_clusters import NO_CLUSTER
+from roadstead.admission.engine import Engine
 from roadstead.admission.explain import Explainer, PendingReason
 from roadstead.admission.reasons import Unscreened, by_cluster, joined
 from roadstead.admission.workload import State
-from roadstead.api.catalog import InactiveReason
+from roadstead.api.kueue.types import LocalQueueSpec
 from roadstead.api.parsing.documents import Manifest
-from roadstead.api.parsing.quantity import LARGEST, format_amount
+from roadstead.fleet.queue_status import (
+    Tally,
+    activity,
+    by_flavor,
+    local_queue_status,
+    share_status,
+    usage_status,
+)
 from roadstead.fleet.tenant_conversion import PreviewedPreemption, preview
 from roadstead.protocol.messages import Query
 from roadstead.protocol.records import requeue_time
 from roadstead.protocol.recovery import RECOVERING
 from roadstead_quota.machine import QuotaMachine, retry_time
-from roadstead_quota.totals import Tally
 
 
 def explain_jobs(machine: QuotaMachine, query: Query, now: float) -> dict[str, PendingReason]:
@@ -84,12 +90,7 @@ def prepare_previews(
 
 def tallies_of(machine: QuotaMachine) -> Callable[[str], Tally]:
     """A function that gives the tally of `ClusterQueue/NAME` or `LocalQueue/NAMESPACE/NAME`."""
-    reserved, pending = machine.totals.by_owner(), Counter[str]()
-    for group in machine.engine.groups.by_key.values():
-        pending[f"LocalQueue/{group.key.namespace}/{group.key.local_queue}"] += group.waiting
-        if group.queue is not None:
-            pending[f"ClusterQueue/{group.queue.name}"] += group.waiting
-    return lambda owner: dataclasses.replace(reserved.get(owner) or Tally(), pending=pending[owner])
+    return machine.totals.add_up().with_pending(machine.engine)
 
 
 class QueueFigures(NamedTuple):
@@ -126,18 +127,8 @@ def report_status(machine: QuotaMachine, query: Query, now: float) -> dict[str, 
         if node := nodes.get(kind, {}).get(key):
             statuses[name] = _node_status(node, tally_of)
         elif kind == "LocalQueue" and (item := engine.catalog.get(kind, key)):
-            statuses[name] = _local_queue_status(machine, key, item.body.spec.cluster_queue, tally_of(name))
+            statuses[name] = _local_queue_status(engine, key, item.body.spec, tally_of(name))
     return statuses
-
-
-def _status(tally: Tally, quotas: dict[str, int], *, borrowing: bool = True) -> Manifest:
-    return {
-        "pendingWorkloads": tally.pending,
-        "reservingWorkloads": tally.reserving,
-        "admittedWorkloads": tally.admitted,
-        "flavorsReservation": _by_flavor(+tally.reservation, quotas, borrowing),
-        "flavorsUsage": _by_flavor(+tally.usage, quotas, borrowing),
-    }
 
 
 def _node_status(node: CohortNode, tally_of: Callable[[str], Tally]) -> Manifest:
@@ -147,23 +138,12 @@ def _node_status(node: CohortNode, tally_of: Callable[[str], Tally]) -> Manifest
         quotas.update(each.nominal)
         if isinstance(each, QueueNode):
             tally.include(tally_of(f"ClusterQueue/{each.name}"))
-    status = _status(tally, quotas) | _activity(node.problem) | _share(node)
-    return status | {"flavorsQuota": _by_flavor(quotas, quotas, False)}
+    status = usage_status(tally, quotas) | activity(node.problem) | share_status(node)
+    return status | {"flavorsQuota": by_flavor(quotas, quotas, False)}
 
 
-def _local_queue_status(machine: QuotaMachine, key: str, cluster_queue: str, tally: Tally) -> Manifest:
-    engine = machine.engine
-    queue, local = engine.queues.get(cluster_queue), engine.catalog.local_queue(*key.split("/"))
-    problem = None
-    if local is not None and local.stop_policy != "None":
-        problem = InactiveReason("Stopped", f"its stopPolicy is {local.stop_policy}")
-    elif queue is None:
-        problem = InactiveReason("ClusterQueueDoesNotExist", f"ClusterQueue {cluster_queue} does not exist")
-    elif queue.problem is not None:
-        problem = InactiveReason(
-            "ClusterQueueIsInactive", f"ClusterQueue {queue.name}: {queue.problem.message}"
-        )
-    status = _status(tally, queue.quotas if queue else {}, borrowing=False) | _activity(problem)
+def _local_queue_status(engine: Engine, key: str, spec: LocalQueueSpec, tally: Tally) -> Manifest:
+    status, queue = local_queue_status(engine, spec, tally), engine.queues.get(spec.cluster_queue)
     if queue is not None and queue.orders_by_usage:
         consumed = {name: f"{amount:.3f}" for name, amount in engine.history.consumed.get(key, {}).items()}
         status["fairSharing"] = {
@@ -171,27 +151,3 @@ def _local_queue_status(machine: QuotaMachine, key: str, cluster_queue: str, tal
             "admissionFairSharingStatus": {"consumedResources": consumed},
         }
     return status
-
-
-def _activity(problem: InactiveReason | None) -> Manifest:
-    reason, message = problem or ("Ready", "Can admit new workloads")
-    condition = {"type": "Active", "status": str(problem is None), "reason": reason, "message": message}
-    return {"conditions": [condition]}
-
-
-def _share(node: CohortNode) -> Manifest:
-    infinite, share = node.share()
-    return {"fairSharing": {"weightedShare": LARGEST if infinite else min(LARGEST, math.ceil(share))}}
-
-
-def _by_flavor(used: Counter[str], quotas: dict[str, int], borrowing: bool) -> list[Manifest]:
-    flavors: dict[str, list[Manifest]] = defaultdict(list)
-    for flavor_resource in dict.fromkeys((*quotas, *used)):
-        flavor, _, resource = flavor_resource.partition("/")
-        entry = {"name": resource, "total": format_amount(resource, used[flavor_resource])}
-        if borrowing:
-            entry["borrowed"] = format_amount(
-                resource, max(0, used[flavor_resource] - quotas.get(flavor_resource, 0))
-            )
-        flavors[flavor].append(entry)
-    return [{"name": flavor, "resources": resources} for flavor, resources in flavors.items()]

@@ -1,7 +1,7 @@
 """The agent's state machine. It joins the offers, the runs and the local jobs around one admission engine."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple, assert_never
 
@@ -41,6 +41,7 @@ from roadstead_agent.core.message_limits import LONGEST_MESSAGE, those_that_fit
 from roadstead_agent.core.node_fit import NodeFit
 from roadstead_agent.core.node_tracker import NodeTracker
 from roadstead_agent.core.offer_feed import OfferFeed
+from roadstead_agent.core.queue_statuses import QueueStatuses
 from roadstead_agent.core.reports import reduced_counts
 from roadstead_agent.core.run_state import Run, is_past_creation
 from roadstead_agent.core.runs import Runs, drop_from_engine
@@ -99,6 +100,7 @@ class AgentMachine(Machine):
         self._runs = Runs(cluster, engine, self._admitter, creation, self.spans)
         self._claimer = OfferClaimer(engine, self._admitter, self._runs, self._fit, self.spans)
         self._local = LocalJobs(engine, self._runs, self._is_blocked)
+        self._queues = QueueStatuses(engine)
         self._feed = OfferFeed(cluster, secret)
         self._given_config = self._config = config
         """The second has any quota that follows the nodes."""
@@ -402,6 +404,10 @@ class AgentMachine(Machine):
         run = self._runs.live[key]
         workload = run.job.workload if run.job else ""
         return RunSummary(workload, run.traceparent, run.reports.latest, run.call.error)
+
+    def queue_statuses(self, names: Iterable[str]) -> dict[str, Manifest]:
+        """By `ClusterQueue/NAME` and `LocalQueue/NAMESPACE/NAME`. Unknown queues are left out."""
+        return self._queues.statuses(names, self._runs.live) if self._has_stepped else {}
 
     def summaries(self) -> list[RunSummary]:
         return [self.summary_of(key) for key in self._runs.live]

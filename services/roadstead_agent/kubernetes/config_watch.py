@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from roadstead.api import pod_objects
 from roadstead.api.catalog import Catalog
@@ -40,6 +41,17 @@ def kueue_remedy(on_hub: bool) -> str:
         return "Finish the cut-over in docs/guides/moving.md, which removes Kueue's webhook configurations"
     setting = remedy("Give the agent --admission kueue", "Set admission=kueue in the roadstead-agent chart")
     return f"{setting}, or remove Kueue with its webhook configurations"
+
+
+class ServedQueue(NamedTuple):
+    """A ClusterQueue or LocalQueue as the API server has it, as far as its status needs."""
+
+    api_version: str
+    uid: str
+    generation: int
+    status: Manifest
+    problem: str
+    """Why the agent cannot use it, if it cannot."""
 
 
 class _WatchedKind:
@@ -94,6 +106,40 @@ class _WatchedKind:
             return problem
 
 
+class _WatchedQueues(_WatchedKind):
+    """Also keeps what changes no decision: each queue's version and status."""
+
+    def __init__(
+        self, kind: str, on_change: Callable[[], None], without_checks: bool, queues: dict[str, ServedQueue]
+    ) -> None:
+        super().__init__(kind, on_change, without_checks)
+        self._queues = queues
+
+    async def listed(self, items: list[Manifest] | None) -> None:
+        await super().listed(items)
+        for name in [each for each in self._queues if each.startswith(f"{self._kind}/")]:
+            del self._queues[name]
+        for item in items or ():
+            self._keep(item)
+
+    def changed(self, item: Manifest, deleted: bool) -> None:
+        super().changed(item, deleted)
+        if deleted:
+            self._queues.pop(f"{self._kind}/{namespaced_name(item)}", None)
+        else:
+            self._keep(item)
+
+    def _keep(self, item: Manifest) -> None:
+        metadata, status, key = item["metadata"], item.get("status"), namespaced_name(item)
+        self._queues[f"{self._kind}/{key}"] = ServedQueue(
+            item["apiVersion"],
+            metadata["uid"],
+            metadata.get("generation", 0),
+            status if isinstance(status, dict) else {},
+            entry if isinstance(entry := self.objects.get(key), str) else "",
+        )
+
+
 class WorkerConfigWatch:
     """Keeps `current` up to date with the worker's queues, namespaces and other configuration."""
 
@@ -113,6 +159,10 @@ class WorkerConfigWatch:
             for kind in kinds
             if not (without_checks and kind == "AdmissionCheck")
         }
+        self.queues: dict[str, ServedQueue] = {}
+        """By `ClusterQueue/NAME` and `LocalQueue/NAMESPACE/NAME`."""
+        for kind in ("ClusterQueue", "LocalQueue"):
+            self._watched[kind] = _WatchedQueues(kind, self._changed.set, without_checks, self.queues)
         self._queues_seen: dict[str, ConfigObject] = {}
         self._on_hub = settings.on_hub
         self._webhooks = Informer(api, CONFIGURATIONS["mutate"], self._on_webhooks)

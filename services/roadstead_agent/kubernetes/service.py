@@ -23,6 +23,7 @@ from roadstead_agent.kubernetes.fence_backend import KubernetesFence
 from roadstead_agent.kubernetes.kueue_workloads import KueueWorkloads
 from roadstead_agent.kubernetes.memory_backend import KubernetesMemory
 from roadstead_agent.kubernetes.node_watch import UNREAD, NodeWatch
+from roadstead_agent.kubernetes.queue_status import QueueStatusWriter
 from roadstead_agent.kubernetes.topology_ungater import TopologyUngater
 from roadstead_agent.kubernetes.webhook import LocalJobWatch, LocalWebhook
 from roadstead_agent.membership import Membership
@@ -95,6 +96,8 @@ class _Leader:
         await agent.catch_up(membership)
         if self._kueue is not None:
             tasks.create_task(self._kueue.run(agent))
+        elif not self._settings.on_hub:  # There intake gives the queues the whole fleet's status.
+            tasks.create_task(QueueStatusWriter(self._api, self._config, agent.queue_statuses).run())
         await agent.run(fencer)
 
     async def _follow_config(self, config: WorkerConfig) -> None:

@@ -33,6 +33,14 @@ def gauge(
     return _Gauge(name, summary, labels, list(values))
 
 
+def amount_sample(
+    labels: tuple[str, ...], flavor_resource: str, amount: float
+) -> tuple[tuple[str, ...], float]:
+    """Adds the labels `flavor` and `resource`. CPU is given in cores."""
+    flavor, _, resource = flavor_resource.partition("/")
+    return (*labels, flavor, resource), amount / (1000 if resource == "cpu" else 1)
+
+
 class _Gauge(GaugeMetricFamily):
     """Its values are read at once. Making samples of them takes far longer, so that waits for `complete`."""
 
