@@ -140,6 +140,8 @@ class WorkloadRecord(Record, frozen=True, kw_only=True):
     routing: Routing = ANYWHERE
     nominated: Nominated | None = None
     references: tuple[ObjectReference, ...] = msgspec.field(default=(), name="needs")
+    wanted_references: tuple[ObjectReference, ...] = ()
+    """Objects that it can start without, such as pull secrets."""
     container_sizes: str = msgspec.field(default="", name="sketch")
     """What its containers request, encoded, so that a worker can apply its own defaults to them."""
     rule_flags: tuple[str, ...] = msgspec.field(default=(), name="traits")
@@ -481,6 +483,8 @@ class JobSummary(Message, frozen=True, kw_only=True):
     pod_sets: tuple[PodSet, ...]
     priority: int = 0
     references: tuple[ObjectReference, ...] = msgspec.field(default=(), name="needs")
+    wanted_references: tuple[ObjectReference, ...] = ()
+    """Objects that it can start without, such as pull secrets."""
     traceparent: str = ""
     container_sizes: str = msgspec.field(default="", name="sketch")
     rule_flags: tuple[str, ...] = msgspec.field(default=(), name="traits")
