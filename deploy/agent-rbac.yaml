@@ -12,9 +12,12 @@ rules:
   resources: [sparkapplications, jobsets, pytorchjobs, mpijobs, trainjobs, rayjobs, tfjobs, jaxjobs, xgboostjobs,
     paddlejobs, appwrappers]
   verbs: [create, get, list, watch, patch, delete]
+- apiGroups: [apps, leaderworkerset.x-k8s.io]
+  resources: [deployments, statefulsets, leaderworkersets]
+  verbs: [create, get, list, watch, patch, delete]
 # AppWrapper's webhook refuses a component that the agent could not create itself. The agent creates none of these.
-- apiGroups: ["", apps, ray.io, leaderworkerset.x-k8s.io, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
-  resources: [services, deployments, statefulsets, rayclusters, leaderworkersets, podgroups]
+- apiGroups: ["", ray.io, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
+  resources: [services, rayclusters, podgroups]
   verbs: [create]
 # To take down the cluster of a RayJob that has finished.
 - apiGroups: [ray.io]

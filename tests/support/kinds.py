@@ -144,9 +144,22 @@ def component(item, *pod_sets, **more):
     return {"template": item | {"metadata": {"name": item["metadata"]["name"]}}, **declared, **more}
 
 
-def deployment(name, replicas=2, pods=None, kind="Deployment"):
-    spec = {"replicas": replicas, "template": pods or template(restartPolicy="Always")}
-    return manifest(kind, name, spec, version="apps/v1")
+def deployment(name, replicas=2, pods=None, kind="Deployment", spec=None, **options):
+    pods, labels = pods or template(restartPolicy="Always"), {"app": name[:63]}
+    pods = pods | {"metadata": {"labels": labels} | pods.get("metadata", {})}
+    whole = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": pods}
+    return manifest(kind, name, whole | (spec or {}), version="apps/v1", **options)
+
+
+def stateful_set(name, replicas=2, pods=None, spec=None, **options):
+    return deployment(name, replicas, pods, "StatefulSet", {"serviceName": name} | (spec or {}), **options)
+
+
+def leader_worker_set(name, replicas=1, size=3, group=None, spec=None, **options):
+    pods = template(restartPolicy="Always")
+    group = {"size": size, "leaderTemplate": pods, "workerTemplate": pods} | (group or {})
+    whole = {"replicas": replicas, "leaderWorkerTemplate": group} | (spec or {})
+    return manifest("LeaderWorkerSet", name, whole, **options)
 
 
 def appwrapper(name, *components, **options):

@@ -26,7 +26,8 @@ class SizeCheck:
         """By run, the latest generation that has been measured."""
 
     def check_job(self, key: str, kind: JobAdapter, item: Manifest) -> None:
-        self._check(key, lambda charged: excess_of_job(kind, item, charged, self._observer.registry, None))
+        started = kind.starting(item, item) if kind.queues_pods else item  # A held one has no replicas.
+        self._check(key, lambda charged: excess_of_job(kind, started, charged, self._observer.registry, None))
 
     def check_pods(self, key: str, pods: list[Manifest]) -> None:
         self._check(key, lambda charged: excess_of_pods(pods, charged))

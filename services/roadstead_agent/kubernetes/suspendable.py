@@ -224,7 +224,7 @@ class SuspendableDriver:
 
     async def create(self, key: str, manifest: Manifest) -> Manifest:
         if not self._fields_are_kept:
-            resource, trial = self.kind.resource, self.kind.suspended(manifest, True)
+            resource, trial = self.kind.resource, self.kind.held_copy(manifest)
             self._check_kept((await self._client.create(resource, trial, is_lenient=True, dry_run=True))[0])
         item, is_new = await self._post(key, manifest)
         self.remember(item)
@@ -237,7 +237,7 @@ class SuspendableDriver:
     async def _post(self, key: str, manifest: Manifest, *, dry_run: bool = False) -> tuple[Manifest, bool]:
         for ours in (PHASE, HELD_TTL):  # The manifest may be a worker's copy, submitted again.
             manifest = without(manifest, ("metadata", "annotations", ours))
-        job, manifest = self._observer.job_of(key), self.kind.suspended(manifest, True)
+        job, manifest = self._observer.job_of(key), self.kind.held_copy(manifest)
         is_lenient = job is not None and job.is_lenient
         return await self._client.create(self.kind.resource, manifest, is_lenient=is_lenient, dry_run=dry_run)
 
@@ -283,7 +283,7 @@ class SuspendableDriver:
 
     def _phase_patch(self, item: Manifest, phase: str) -> Manifest:
         patch = metadata_patch(item, phase)
-        return self.kind.suspended(patch, False) if phase == "started" else self.kind.stopping(patch, item)
+        return (self.kind.starting if phase == "started" else self.kind.stopping)(patch, item)
 
     def _was_suspended(self, item: Manifest) -> bool:
         return bool(phase_of(item)) and self.kind.is_suspended(item)

@@ -40,7 +40,7 @@ class _Warning(NamedTuple):
 class _Followed(NamedTuple):
     uid: str
     parent: tuple[str, str] | None
-    """Its namespace and name, if an operator makes its pods through other objects."""
+    """Its namespace and name, if its pods are made through other objects."""
 
 
 class UnreadyCauses:
@@ -76,7 +76,8 @@ class UnreadyCauses:
     def follow(self, key: str, uid: str) -> None:
         job = self._observer.job_of(key)
         kind = self._observer.registry.kinds.get(job.kind) if job else None
-        parent = (job.namespace, job.name) if job and kind and kind.operator else None
+        is_indirect = kind is not None and (kind.operator or kind.has_editable_children)
+        parent = (job.namespace, job.name) if job and is_indirect else None
         self._followed[key] = _Followed(uid, parent)
         self._keys |= dict.fromkeys(filter(None, (uid, parent)), key)
         self._review(key)

@@ -59,6 +59,9 @@ REDEFINABLE_RESOURCES = (
     Resource("XGBoostJob", "xgboostjobs", "kubeflow.org/v1", True),
     Resource("PaddleJob", "paddlejobs", "kubeflow.org/v1", True),
     Resource("AppWrapper", "appwrappers", "workload.codeflare.dev/v1beta2", True, ("aw",)),
+    Resource("Deployment", "deployments", "apps/v1", True, ("deploy",)),
+    Resource("StatefulSet", "statefulsets", "apps/v1", True, ("sts",)),
+    Resource("LeaderWorkerSet", "leaderworkersets", "leaderworkerset.x-k8s.io/v1", True, ("lws",)),
 )
 """Built-in kinds whose place a JobKind may take, since an earlier release needed one to queue them."""
 JOB_RESOURCES = (

@@ -12,6 +12,7 @@ from roadstead.errors import InvalidError
 TypeName = Literal[
     "Affinity",
     "Container",
+    "Deployment",
     "EnvFromSource",
     "EnvVar",
     "Job",
@@ -26,6 +27,7 @@ TypeName = Literal[
     "ResourceClaimTemplate",
     "ResourceRequirements",
     "SecurityContext",
+    "StatefulSet",
     "Toleration",
     "Volume",
     "VolumeMount",
@@ -87,11 +89,10 @@ def load_schemas() -> None:
 @cache
 def _shape_named(name: TypeName) -> _Shape:
     # Slow to load, and few commands need them.
-    from lightkube.models import batch_v1, core_v1, meta_v1, resource_v1
+    from lightkube.models import apps_v1, batch_v1, core_v1, meta_v1, resource_v1
 
-    model = next(
-        getattr(each, name) for each in (batch_v1, core_v1, meta_v1, resource_v1) if hasattr(each, name)
-    )
+    groups = (batch_v1, core_v1, meta_v1, resource_v1, apps_v1)
+    model = next(getattr(each, name) for each in groups if hasattr(each, name))
     return _shape_of(inspect.type_info(model))
 
 

@@ -199,6 +199,9 @@ class JobAdapter:
         It is not called again for a stored job.
         """
 
+    def check_submitted(self, job: Manifest, runtimes: Runtimes) -> None:
+        """Refuses a measured job that came over HTTP, and so has been seen by no API server."""
+
     def sizing_spec(self, job: Manifest) -> Manifest:
         """If its pod sets depend on a cluster's objects: the least of the spec from which to measure them."""
         return {}
@@ -250,6 +253,14 @@ class JobAdapter:
     def suspended_at_creation(self, job: Manifest) -> Manifest:
         """`suspended`, for the webhook, which has the only chance to set what cannot be changed later."""
         return self.suspended(job, True)
+
+    def held_copy(self, job: Manifest) -> Manifest:
+        """A worker's copy as an agent creates it, which has no pods until it is started."""
+        return self.suspended(job, True)
+
+    def starting(self, patch: Manifest, job: Manifest) -> Manifest:
+        """A merge patch, with what starts this held job. Only the job's metadata need be given."""
+        return self.suspended(patch, False)
 
     def stopping(self, patch: Manifest, job: Manifest) -> Manifest:
         """A merge patch, with what makes the operator take down the pods of this running job."""

@@ -148,7 +148,9 @@ def _lenient(item: Item) -> Item:
 
 def _read(manifest: Manifest, namespace: str, suffix: str, registry: JobRegistry) -> Content:
     if is_job(manifest, registry):
-        return read_job(manifest, namespace, suffix, registry)
+        job = read_job(manifest, namespace, suffix, registry)
+        job.adapter.check_submitted(manifest | {"metadata": {"name": job.metadata.name}}, registry)
+        return job
     if read_type(manifest)[1] == config_maps.KIND:
         return config_maps.read_config_map(manifest, namespace)
     item = read_object(manifest, namespace)

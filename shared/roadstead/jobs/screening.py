@@ -16,7 +16,7 @@ from roadstead.jobs.reserved_names import without_bookkeeping
 
 _RUNTIMES = ("ClusterTrainingRuntime", "TrainingRuntime")
 _TYPED_IN_A_RUNTIME: dict[str, TypeName] = {"spec.template.spec.replicatedJobs.*.template": "JobTemplateSpec"}
-_WITH_PODS = ("Job", "JobTemplateSpec", "Pod", "PodTemplateSpec")
+_WITH_PODS = ("Job", "JobTemplateSpec", "Pod", "PodTemplateSpec", "Deployment", "StatefulSet")
 _POD_SPECS = (("spec",), ("spec", "template", "spec"))
 
 

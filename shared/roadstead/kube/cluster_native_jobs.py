@@ -57,8 +57,8 @@ class ClusterNativeJobs:
     def configure(self, registry: JobRegistry) -> None:
         """A kind that is no longer configured is still followed, for the jobs that it has."""
         self._registry = registry
-        self._kinds |= registry.kinds
-        for resource in (kind.cluster_resource for kind in registry.kinds.values()):
+        self._kinds |= {name: kind for name, kind in registry.kinds.items() if not kind.queues_pods}
+        for resource in (kind.cluster_resource for kind in registry.kinds.values() if not kind.queues_pods):
             if resource not in self._informers:
                 self._informers[resource] = Informer(self._api, resource, self._on_object, meta.QUEUE_LABEL)
                 self._spawn(self._informers[resource].run())

@@ -115,7 +115,8 @@ class Child:
         That is so where the webhook sees no edits of what makes the pod, such as a Spark driver or a
         RayCluster.
         """
-        is_reviewed = job_kind(self.owner, self.registry) is not None and not is_pod(self.owner)
+        maker = job_kind(self.owner, self.registry)
+        is_reviewed = maker is not None and not (maker.queues_pods or is_pod(self.owner))
         return is_pod(item) and not is_reviewed and bool(self.run_labels)
 
     def created(self, item: Manifest) -> Manifest:

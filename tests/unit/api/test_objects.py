@@ -79,7 +79,7 @@ def test_a_queue_without_a_namespace_selector_says_that_it_admits_nothing():
 @pytest.mark.parametrize(
     ("manifest", "path", "value", "said"),
     [
-        (QUEUE, "kind", "Deployment", "kind: 'Deployment' is not supported"),
+        (QUEUE, "kind", "DaemonSet", "kind: 'DaemonSet' is not supported"),
         (QUEUE, "apiVersion", "kueue.x-k8s.io/v1alpha1", "apiVersion: "),
         (QUEUE, "apiVersion", None, "apiVersion: is required"),
         (QUEUE, "metadata.name", "Not_A_Name", "metadata.name: "),

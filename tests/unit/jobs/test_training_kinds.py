@@ -110,8 +110,9 @@ def test_the_roles_cover_every_kind(kind):
         }
 
     assert verbs("agent-rbac.yaml") >= {"create", "get", "list", "watch", "patch", "delete"}
-    assert verbs("hub.yaml") >= {"get", "list", "watch", "patch"}
-    assert (verbs("hub.yaml", "/status"), verbs("hub.yaml", "/finalizers")) == ({"patch"}, {"update"})
+    if not BUILT_IN_KINDS[kind].queues_pods:  # On a hub, only the pods of the others are queued.
+        assert verbs("hub.yaml") >= {"get", "list", "watch", "patch"}
+        assert (verbs("hub.yaml", "/status"), verbs("hub.yaml", "/finalizers")) == ({"patch"}, {"update"})
 
 
 def job_kind(**spec):

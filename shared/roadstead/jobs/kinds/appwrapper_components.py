@@ -6,22 +6,18 @@ understated.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Annotated, Any
 
-from msgspec import Meta
-
-from roadstead.api.parsing.decode import Partial, convert
 from roadstead.api.parsing.documents import Manifest
-from roadstead.api.pod_objects import Count
 from roadstead.api.resources import Resource
 from roadstead.errors import InvalidError
-from roadstead.jobs.adapter import JobAdapter, PodSetTemplate, Runtimes, template_at
+from roadstead.jobs.adapter import JobAdapter, PodSetTemplate, Runtimes
 from roadstead.jobs.kinds.batch import BatchJob
 from roadstead.jobs.kinds.jobset import JobSet
 from roadstead.jobs.kinds.mpi import MpiJob
 from roadstead.jobs.kinds.pod import Pod
 from roadstead.jobs.kinds.pytorch import PyTorchJob
 from roadstead.jobs.kinds.ray import RAY_CLUSTERS, RayJob
+from roadstead.jobs.kinds.serving import Deployment, LeaderWorkerSet, StatefulSet
 from roadstead.jobs.kinds.training_operator import JaxJob, PaddleJob, TfJob, XgBoostJob
 from roadstead.jobs.references import Mention
 
@@ -44,52 +40,6 @@ class _Service(_WithoutPods):
             raise InvalidError("spec.type", f"{problem}; use ClusterIP")
         if job["spec"].get("externalIPs"):
             raise InvalidError("spec.externalIPs", f"{problem}; remove them")
-
-
-class _Replicated(Partial, frozen=True):
-    template: dict[str, Any]
-    replicas: Count = 1
-
-
-class _Serving(JobAdapter):
-    """A Deployment or a StatefulSet."""
-
-    typed = {"spec.template": "PodTemplateSpec"}
-
-    def __init__(self, kind: str, plural: str) -> None:
-        self.resource = Resource(kind, plural, "apps/v1", True)
-
-    def pod_set_templates(self, job: Manifest, runtimes: Runtimes) -> list[PodSetTemplate]:
-        replicas = convert(job["spec"], _Replicated, "spec").replicas
-        return [template_at(job, "main", replicas, ("spec", "template"))]
-
-
-class _Group(Partial, frozen=True):
-    worker_template: dict[str, Any]
-    leader_template: dict[str, Any] | None = None
-    size: Annotated[int, Meta(ge=1, lt=2**31)] = 1
-
-
-class _Groups(Partial, frozen=True):
-    leader_worker_template: _Group
-    replicas: Count = 1
-
-
-class _LeaderWorkerSet(JobAdapter):
-    resource = Resource("LeaderWorkerSet", "leaderworkersets", "leaderworkerset.x-k8s.io/v1", True)
-    typed = {f"spec.leaderWorkerTemplate.{role}Template": "PodTemplateSpec" for role in ("leader", "worker")}
-
-    def pod_set_templates(self, job: Manifest, runtimes: Runtimes) -> list[PodSetTemplate]:
-        """A group's size includes its leader, which is like a worker unless it has a template of its own."""
-        spec = convert(job["spec"], _Groups, "spec")
-        group = spec.leader_worker_template
-        sizes = {"worker": group.size}
-        if group.leader_template is not None:
-            sizes = {"leader": 1, "worker": group.size - 1}
-        return [
-            template_at(job, role, spec.replicas * size, ("spec", "leaderWorkerTemplate", f"{role}Template"))
-            for role, size in sizes.items()
-        ]
 
 
 class _RayCluster(JobAdapter):
@@ -130,9 +80,7 @@ def _in_cluster(field: str) -> str:
 
 _KINDS = (
     *(Pod(), BatchJob(), JobSet(), PyTorchJob(), TfJob(), JaxJob(), XgBoostJob(), PaddleJob(), MpiJob()),
-    *(RayJob(), _RayCluster(), _LeaderWorkerSet()),
-    _Serving("Deployment", "deployments"),
-    _Serving("StatefulSet", "statefulsets"),
+    *(RayJob(), _RayCluster(), LeaderWorkerSet(), Deployment(), StatefulSet()),
     _Service("Service", "services", "v1"),
     _WithoutPods("ConfigMap", "configmaps", "v1"),
     _WithoutPods("PodGroup", "podgroups", "scheduling.x-k8s.io/v1alpha1"),

@@ -94,7 +94,8 @@ class WebhookServer:
 
     async def register(self, objects: Iterable[Resource] = (), *, withdraw: bool = False) -> None:
         """The configurations are installed empty, so that this needs no right to create any."""
-        jobs = {kind.cluster_resource: self._is_on(kind) for kind in self._context.registry.kinds.values()}
+        kinds = (kind for kind in self._context.registry.kinds.values() if not kind.queues_pods)
+        jobs = {kind.cluster_resource: self._is_on(kind) for kind in kinds}
         inputs = (jobs, self.scope, self.endpoint(), objects := tuple(objects), withdraw)
         if inputs == self._registered and time.monotonic() < self._registered_at + _REFRESH_SECONDS:
             return  # Only somebody's edit could have changed them, and that is rare.
