@@ -45,8 +45,34 @@ spec:
             x-kubernetes-preserve-unknown-fields: true
           status:
             properties:
+              admissionChecks:
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               clusterName:
                 type: string
+              conditions:
+                items:
+                  properties:
+                    type:
+                      type: string
+                  required:
+                  - type
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               nominatedClusterNames:
                 items:
                   maxLength: 256
@@ -95,8 +121,34 @@ spec:
             x-kubernetes-preserve-unknown-fields: true
           status:
             properties:
+              admissionChecks:
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               clusterName:
                 type: string
+              conditions:
+                items:
+                  properties:
+                    type:
+                      type: string
+                  required:
+                  - type
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               nominatedClusterNames:
                 items:
                   maxLength: 256

@@ -35,7 +35,7 @@ rules:
 - apiGroups: [kueue.x-k8s.io]
   resources: [admissionchecks, clusterqueues, cohorts, localqueues, multikueueclusters, multikueueconfigs,
     provisioningrequestconfigs, resourceflavors, topologies, workloadpriorityclasses]
-  verbs: [get, list, watch, patch] # patch, to remove the finalizers that Kueue left
+  verbs: [get, list, watch, patch] # patch, for finalizers
 - apiGroups: [kueue.x-k8s.io]
   resources: [admissionchecks/status, clusterqueues/status, cohorts/status, localqueues/status, multikueueclusters/status,
     workloads/status]

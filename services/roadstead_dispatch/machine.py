@@ -83,6 +83,7 @@ from roadstead_dispatch.early_reports import EarlyReport, EarlyReports
 from roadstead_dispatch.inventory import Inventory
 from roadstead_dispatch.late_results import LateResults, is_result_of
 from roadstead_dispatch.manifest_cache import ManifestCache
+from roadstead_dispatch.offers import external
 from roadstead_dispatch.offers.dispatcher import Dispatcher, GiveBack
 from roadstead_dispatch.spans import span_of
 from roadstead_dispatch.sweeper import Sweeper
@@ -210,6 +211,8 @@ class DispatchMachine(Machine):
         self._sweeper.note(ATTEMPTS, uid, subject := ATTEMPTS.subject(uid), seq)
         self._inventory.note(subject, seq)
         self._dirty.add(uid)
+        if attempt.is_external:
+            return
         if old is not None and old.ending is None and (attempt.ending or attempt.number != old.number):
             self._open[old.cluster].discard(uid)
             self._grants.pop(key := old.key, None)
@@ -424,7 +427,9 @@ class DispatchMachine(Machine):
         reservation, last = self._ledger.reservations.get(uid), self._attempt(uid)
         if self._inventory.lost and self._is_damaged(uid):
             return
-        if last is not None and last.ending is None:
+        if last is not None and last.ending is None and last.is_external:
+            self._follow_external(last, reservation, now)
+        elif last is not None and last.ending is None:
             state = attempt_state(reservation, last)
             self._reconcile_open(last, state.reservation if state.granted else None, now)
         elif uid in self._early.by_uid and self._recover(uid, last):
@@ -476,12 +481,16 @@ class DispatchMachine(Machine):
         outcome: str | GiveBack | None
         # If the workload is missing, either its record has not been read yet, or it was deleted and quota is
         # about to evict it.
-        if reservation.eviction is not None or workload is None:
+        if workload is None or (reservation.eviction and not external.runs_already(workload, reservation)):
             self._dispatcher.drop(reservation.uid)
             outcome = GiveBack(reservation.eviction) if reservation.eviction else None
+        elif workload.external is not None:
+            outcome = self._dispatcher.place_external(workload, reservation, now)
         else:
             outcome = self._dispatcher.place(workload, reservation, last, now)
-        if isinstance(outcome, str) and workload is not None:
+        if isinstance(outcome, str) and workload is not None and workload.external is not None:
+            self._write_attempt(external.begin(workload, reservation, last, outcome, now))
+        elif isinstance(outcome, str) and workload is not None:
             lost_after, fence_after = deadlines(
                 workload.if_lost, reservation.admission.queue, self._objects.catalog
             )
@@ -490,6 +499,17 @@ class DispatchMachine(Machine):
         elif isinstance(outcome, GiveBack):
             begun = attempts.with_backoffs(attempts.begin(reservation, last, "", now), outcome.declined, now)
             self._write_attempt(attempts.end_evicted(begun, outcome.eviction, now))
+
+    def _follow_external(self, attempt: Attempt, reservation: Reservation | None, now: float) -> None:
+        eviction = reservation.eviction if reservation and reservation.attempt == attempt.number else None
+        if (workload := self._workloads.live.get(attempt.uid)) is not None:
+            settings = self._objects.catalog.settings.wait_for_pods_ready or WaitForPodsReady()
+            if (due := external.followed(attempt, workload, eviction, settings, now)) != attempt:
+                self._write_attempt(due)
+        elif self._workloads.is_deleted(attempt.uid, attempt.workload) or (
+            eviction and eviction.reason == "Deleted"
+        ):
+            self._write_attempt(attempts.end_evicted(attempt, external.deletion(now), now))
 
     def _reconcile_open(self, attempt: Attempt, reservation: Reservation | None, now: float) -> None:
         uid, key = attempt.uid, attempt.key
@@ -584,7 +604,7 @@ class DispatchMachine(Machine):
         self._write_grant(attempt, grant, None)
 
     def _discard(self, attempt: Attempt) -> None:
-        if self._grants.pop(attempt.key, None) == "discarded":
+        if attempt.is_external or self._grants.pop(attempt.key, None) == "discarded":
             self._write_attempt(replace(attempt, discarded=True))
         else:
             self._write_grant(attempt, Grant("discarded", traceparent=attempt.traceparent), None)

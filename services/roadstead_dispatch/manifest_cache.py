@@ -47,9 +47,15 @@ class ManifestCache:
                 self._fetching.add(workload.uid)
                 self._fetches.append(Fetch(WORKLOADS, workload_subject(workload.key)))
             return None
-        placements = tuple(pod_set.placement for pod_set in reservation.admission.pod_sets)
+        placements = tuple(pod_set.placement for pod_set in reservation.checked_pod_sets(workload))
         return Grant(
-            "granted", None, workload.labels, placements, *payload, traceparent=reservation.traceparent
+            "granted",
+            None,
+            workload.labels,
+            placements,
+            *payload,
+            traceparent=reservation.traceparent,
+            pod_set_updates=tuple(workload.pod_set_updates(reservation.attempt)) if workload.checks else (),
         )
 
     def flush(self) -> list[Effect]:

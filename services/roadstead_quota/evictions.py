@@ -32,9 +32,13 @@ def reason_to_stop(
             )
         if check.attempt == reservation.attempt and check.state == "Rejected":
             message = f"AdmissionCheck {name} rejected the job: {check.message}"
-            return Eviction("Deactivated", message, now, cause="AdmissionCheck")
+            return Eviction("Deactivated", message, now, cause="AdmissionCheck", deactivates=True)
     if not workload.active or workload.activation != reservation.activation:
         return Eviction("Deactivated", "The workload was deactivated.", now)
+    if (
+        asked := workload.external and workload.external.stop_request
+    ) and asked.attempt == reservation.attempt:
+        return Eviction(asked.reason, asked.message, now)
     if attempt is not None and now >= deadline(workload, attempt):
         message = f"It reached its maximum run time of {workload.max_run_seconds:.0f}s and was deactivated."
         return Eviction("Deactivated", message, now, cause="MaximumExecutionTimeExceeded", deactivates=True)

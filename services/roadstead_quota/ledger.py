@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import msgspec
 
 from roadstead.admission.cache.usage_history import UsageHistory
+from roadstead.protocol.attempt_state import next_attempt_number
 from roadstead.protocol.machine import Effect, Trim, Write, in_batches
-from roadstead.protocol.records import Attempt, LedgerEntry, Reservation
+from roadstead.protocol.records import Attempt, LedgerEntry, Reservation, WorkloadRecord
 from roadstead.protocol.streams import LEDGER, LEDGER_SUBJECT
 from roadstead.protocol.views import LedgerView
 
@@ -23,6 +24,22 @@ def reservation_of(attempt: Attempt) -> Reservation:
         priority=attempt.priority,
         activation=attempt.activation,
         traceparent=attempt.traceparent,
+    )
+
+
+def inherited_reservation(workload: WorkloadRecord, last: Attempt | None) -> Reservation | None:
+    """None once the attempt that inherits the quota has begun."""
+    inherited = workload.inherited
+    if inherited is None or inherited.attempt != next_attempt_number(last) or (last and last.result):
+        return None
+    return Reservation(
+        uid=workload.uid,
+        workload=workload.key,
+        attempt=inherited.attempt,
+        admission=inherited.admission,
+        priority=workload.priority.value if workload.priority else 0,
+        activation=workload.activation,
+        traceparent=workload.traceparent,
     )
 
 

@@ -31,7 +31,7 @@ from roadstead.protocol.streams import ATTEMPTS, CLUSTERS, DECISIONS, LEDGER, OB
 from roadstead.protocol.views import ObjectView, TombstoneCollector, WorkloadView
 from roadstead_quota import evictions, spans, workload_info
 from roadstead_quota.backoffs import Backoffs, Pauses, unready_clusters
-from roadstead_quota.ledger import LedgerWriter, reservation_of
+from roadstead_quota.ledger import LedgerWriter, inherited_reservation, reservation_of
 from roadstead_quota.moves import Moves
 from roadstead_quota.pacing import Pacing
 from roadstead_quota.totals import CountedReservation, ReservationTotals
@@ -93,6 +93,10 @@ class QuotaMachine(Machine):
         """Decisions that are not in the ledger yet, so the engine may still undo them at no cost."""
         self._unpublished_preemptions: dict[str, Span] = {}
         """The same, for preemptions. Both hold the span to emit once the decision is published."""
+        self._external: dict[str, str] = {}
+        """By UID, the cluster of each external Workload that takes room, which its agent believes free."""
+        self._inheriting: set[str] = set()
+        """While it stands by, the jobs whose inherited quota it has seen no reservation for."""
         self._pacing = Pacing()
 
     def fence(self, last_seq: int) -> Write:
@@ -149,6 +153,7 @@ class QuotaMachine(Machine):
     def take_over(self) -> None:
         self._is_standby = False
         self._dirty.add_all(self.ledger.reservations)
+        self._dirty.add_all(self._inheriting)
         self._dirty.add_all(uid for uid, attempt in self.attempts.items() if attempt.ending is None)
 
     def step(self, now: float) -> list[Effect]:
@@ -272,6 +277,7 @@ class QuotaMachine(Machine):
         is_open = attempt is not None and attempt.ending is None
         if self._is_standby and (reservation or is_open):
             workload = reservation = None
+            self._inheriting.discard(uid)
         elif attempt and is_open and (reservation is None or reservation.attempt < attempt.number):
             # The ledger was restored or damaged. A job that runs holds quota, whatever the ledger says.
             self.ledger.put(reservation := reservation_of(attempt))
@@ -283,14 +289,29 @@ class QuotaMachine(Machine):
                 self._reconcile_reserved(job, reservation, workload, attempt, now)
                 return
             self._release(uid)
+        if workload and workload.inherited and (held := inherited_reservation(workload, attempt)):
+            self._inherit(job, held, workload, now)
+            return
         if workload is None or not self._may_wait(workload, attempt, now):
             self._backoffs.forget(uid)
             if job is not None:
                 self.engine.release(job)
             return
+        self._reconcile_waiting(job, workload, attempt, now, had_quota=reservation is not None)
+
+    def _reconcile_waiting(
+        self,
+        job: WorkloadInfo | None,
+        workload: WorkloadRecord,
+        attempt: Attempt | None,
+        now: float,
+        *,
+        had_quota: bool,
+    ) -> None:
+        uid = workload.uid
         # An attempt may have changed the job's remaining time or its place in the queue, so submit it afresh.
         if job is not None and (
-            reservation is not None or workload_info.is_edited(job, workload, attempt, self._resources)
+            had_quota or workload_info.is_edited(job, workload, attempt, self._resources)
         ):
             self.engine.release(job)
             job = None
@@ -312,16 +333,30 @@ class QuotaMachine(Machine):
             priority = workload_info.priority_fields(source)
             self.engine.update(job, **priority, excluded_clusters=excluded, refused_by=refused_by)
 
+    def _inherit(
+        self, job: WorkloadInfo | None, held: Reservation, workload: WorkloadRecord, now: float
+    ) -> None:
+        if job is not None:
+            self.engine.release(job)
+        if self._is_standby:
+            self._inheriting.add(held.uid)
+        else:
+            self.ledger.put(held)
+            self._reconcile_reserved(None, held, workload, self.attempts.get(held.uid), now)
+
     def _release(self, uid: str) -> None:
         self.ledger.release(uid)
         self.totals.note_release(uid)
         self._unmatched.pop(uid, None)
+        self._external.pop(uid, None)
         self._unpublished_preemptions.pop(uid, None)
         self._moves.forget(uid)
         self._trials.end(uid)
 
     def _may_wait(self, workload: WorkloadRecord, attempt: Attempt | None, now: float) -> bool:
         if (attempt and attempt.result) or workload.missing_members or not is_active(workload, attempt):
+            return False
+        if workload.gates or (workload.external and workload.external.hold):
             return False
         if (retry_at := max(retry_time(workload), requeue_time(workload, attempt))) > now:
             self._dirty.add_at(retry_at, workload.uid)
@@ -418,6 +453,8 @@ class QuotaMachine(Machine):
     ) -> None:
         if job.group.key.priority != (source := workload.priority_source):
             self.engine.update(job, **workload_info.priority_fields(source))
+        if workload.external and job.booking.queue is not None:
+            self._external[job.uid] = job.booking.cluster
         if job.priority != reservation.priority:
             self.ledger.put(reservation := replace(reservation, priority=job.priority))
         if attempt is not None and workload.max_run_seconds is not None and not attempt.is_provisioning:
@@ -462,6 +499,9 @@ class QuotaMachine(Machine):
         avoid = (
             dict.fromkeys(kept.keys() - {job.booking.cluster}, 0.0) if kept and job.booking.cluster else {}
         )
+        hub = next(reversed(self._external.values())) if self._external else ""
+        if hub and job.booking.cluster not in ("", hub):
+            avoid[hub] = 0.0
         self._unpublished_admissions[job.uid] = spans.reserved(workload, last, job.admission)
         self.ledger.put(
             Reservation(

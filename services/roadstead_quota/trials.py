@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from roadstead.admission.workload import WorkloadInfo
 from roadstead.fleet.clusters import ClusterIndex
 from roadstead.protocol.nodes import SetAside
+from roadstead.protocol.records import EXTERNAL_KIND
 
 
 class Trials:
@@ -18,7 +19,7 @@ class Trials:
     def allows(self, job: WorkloadInfo) -> bool:
         """Call it for each admission. False if another job has taken the trial in the same step."""
         cluster = job.booking.cluster
-        if cluster not in self._index.set_aside:
+        if cluster not in self._index.set_aside or job.kind == EXTERNAL_KIND:
             return True
         if (aside := self._index.cluster_set_aside(cluster, job.namespace)) is None:
             return True

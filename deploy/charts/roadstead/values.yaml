@@ -90,7 +90,8 @@ hub:
   crds: true         # Install those that the cluster lacks. They are never deleted.
   managedNamespaces: [] # Selectors. Empty for intake's default.
   defaultClusterQueue: ""
-  extraRules: []     # More rules for its ClusterRole, for kinds that a JobKind adds.
+  extraRules: []     # More rules for its ClusterRole, for a JobKind or an external framework.
+  deleteDeactivatedJobs: false # Lets intake delete jobs, which afterDeactivatedByKueue needs.
 
 # Make this cluster a worker too. The values mean what they do in the roadstead-agent chart.
 localAgent:

@@ -23,6 +23,7 @@ from roadstead.api.pod_objects import MAX_POD_SETS
 from roadstead.errors import InvalidError
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.jobs import cluster_native
+from roadstead.jobs.kueue_settings import gates_of_objects, why_gated
 from roadstead.jobs.labels import ADMISSION, MEMBERS_LABEL, annotations_of, key_of, labels_of
 from roadstead.jobs.paths import without
 from roadstead.jobs.pod_set import PodSet
@@ -320,6 +321,8 @@ def _summary(
     priority = config.catalog.priority(labels.get(meta.PRIORITY_LABEL, ""), job.footprint.priority_class)
     if strict and job.missing_members:
         raise InvalidError("", f"it waits for {job.missing_members} more of its pods")
+    if strict and (gates := gates_of_objects(items)):
+        raise InvalidError("", why_gated(gates))
     if strict and config.has_quota and not isinstance(priority, int):
         raise InvalidError("", priority.message)
     return JobSummary(

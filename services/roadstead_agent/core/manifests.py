@@ -19,6 +19,7 @@ from roadstead.jobs.labels import (
     run_labels,
 )
 from roadstead.jobs.pod_set import PodPatch
+from roadstead.jobs.pod_set_updates import with_updates
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.records import Grant, JobSummary
 from roadstead_agent.core.admitter import Admitter
@@ -56,7 +57,7 @@ class ManifestBuilder:
             labels.pop(TENANT_LABEL, None)
         # Operators refuse an edit of the affinity of a job that exists.
         may_steer = not (is_in_place and kind and kind.operator)
-        return {
+        patches = {
             ours.name: PodPatch(
                 ours.count,
                 theirs.plus(ours.placement),
@@ -67,6 +68,7 @@ class ManifestBuilder:
             )
             for theirs, ours in zip(grant.placements, admission.pod_sets, strict=True)
         }
+        return with_updates(patches, grant.pod_set_updates)
 
     def _pod_labels(self, job: JobSummary) -> dict[str, str]:
         """A name that is too long for a label is left out."""
@@ -111,7 +113,7 @@ class ManifestBuilder:
         patches = {
             each.name: PodPatch(each.count, placement, self._pod_labels(job)) for each, placement in pairs
         }
-        return self._manifest(job, grant, patches, config)
+        return self._manifest(job, grant, with_updates(patches, grant.pod_set_updates), config)
 
     def _manifest(
         self, job: JobSummary, grant: Grant, patches: dict[str, PodPatch], config: WorkerConfig

@@ -14,6 +14,7 @@ from roadstead.jobs.labels import CLUSTER_LABEL, annotations_of, has_finalizer
 from roadstead.jobs.paths import dig, without
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.finalizers import find_labelled, remove_finalizer
+from roadstead.kube.queue_finalizer import release_queues
 from roadstead.kube.webhook.tls import SECRETS
 from roadstead.kube.workloads import remove_workloads
 from roadstead.webhook.registration import Endpoint
@@ -109,3 +110,4 @@ async def _unhook(args: Namespace) -> None:
                 await api.replace(path, definition, parts)
                 print(f"{name} no longer calls intake")
         await remove_workloads(api)
+        await release_queues(api)

@@ -34,9 +34,10 @@ from roadstead_dispatch.clusters.health import FleetHealth
 from roadstead_dispatch.clusters.liveness import LeaseSilence
 from roadstead_dispatch.clusters.publisher import ClusterStatePublisher
 from roadstead_dispatch.manifest_cache import ManifestCache
+from roadstead_dispatch.offers import external
 from roadstead_dispatch.offers.all_at_once import AllAtOnceStrategy
 from roadstead_dispatch.offers.claims import Claims
-from roadstead_dispatch.offers.nomination import Nomination, Nominator
+from roadstead_dispatch.offers.nomination import Nomination, Nominator, open_check
 from roadstead_dispatch.offers.progress import DispatchProgress
 from roadstead_dispatch.offers.rounds import Rounds, job_summary
 
@@ -199,6 +200,18 @@ class Dispatcher:
             self._dirty.add_at(review_at, uid)
         return None
 
+    def place_external(
+        self, workload: WorkloadRecord, reservation: Reservation, now: float
+    ) -> str | GiveBack | None:
+        """`place`, for a Workload that its own controller runs on the hub. No cluster is asked."""
+        self._unplaced[workload.uid] = DispatchProgress()  # So that it is reviewed when the queues change.
+        if self._objects.seq < workload.config_seq:
+            return None
+        outcome = external.place(workload, reservation, self._fleet, now)
+        if outcome is not None:
+            self.drop(workload.uid)
+        return GiveBack(outcome) if isinstance(outcome, Eviction) else outcome
+
     def _prefers_nodes(self, reservation: Reservation) -> bool:
         if not self.index.nodes or len(self.index.workers) < 2:
             return False
@@ -321,6 +334,10 @@ class Dispatcher:
 
         One that is not on offer gets only a `detailed` answer: where it could run.
         """
+        if workload.external is not None:
+            return (
+                RoundView(open_check(workload, reservation, self._objects.catalog)) if reservation else None
+            )
         if reservation is not None and reservation.uid in self._unplaced:
             job = self.job_summary(workload, reservation, last)
             return self._nominate(workload, job, reservation, last, now).view(detailed=detailed)

@@ -84,10 +84,10 @@ class Nominator:
         last: Attempt | None,
         progress: DispatchProgress,
     ) -> Nomination:
-        if stop := _stopped_queue(workload, job.cluster_queue, self.fleet.catalog):
+        if stop := stopped_queue(workload, job.cluster_queue, self.fleet.catalog):
             return Nomination(obstacle=stop.message, fits_no_cluster=True, stopped=stop.reason)
         strategy = self.fleet.strategy(job.cluster_queue)
-        obstacle = _open_check(workload, reservation, self.fleet.catalog)
+        obstacle = open_check(workload, reservation, self.fleet.catalog)
         if not obstacle and (booked := self._booked_cluster(workload, job, reservation, strategy, progress)):
             return booked
         nomination = self.eligible(workload, job.cluster_queue, job.pod_sets)
@@ -156,7 +156,7 @@ class Nominator:
         nomination.keep([name for name in nomination.clusters if name not in reasons], reasons)
 
 
-def _stopped_queue(workload: WorkloadRecord, name: str, catalog: Catalog) -> InactiveReason | None:
+def stopped_queue(workload: WorkloadRecord, name: str, catalog: Catalog) -> InactiveReason | None:
     """Holding or deleting a queue leaves running jobs alone, but lets none start."""
     local, queue = catalog.local_queue(workload.namespace, workload.queue), catalog.get("ClusterQueue", name)
     if local is None or local.cluster_queue != name:
@@ -167,12 +167,14 @@ def _stopped_queue(workload: WorkloadRecord, name: str, catalog: Catalog) -> Ina
         )
     if queue is None:
         return InactiveReason("ClusterQueueStopped", f"ClusterQueue {name} was deleted")
+    if problem := catalog.termination(name):
+        return InactiveReason("ClusterQueueStopped", f"ClusterQueue {name} is inactive: {problem.message}")
     if (policy := queue.body.spec.stop_policy) != "None":
         return InactiveReason("ClusterQueueStopped", f"ClusterQueue {name} has the stopPolicy {policy}")
     return None
 
 
-def _open_check(workload: WorkloadRecord, reservation: Reservation, catalog: Catalog) -> str:
+def open_check(workload: WorkloadRecord, reservation: Reservation, catalog: Catalog) -> str:
     for check in catalog.checks(reservation.admission.queue, reservation.admission.flavors):
         if catalog.is_built_in(check):
             continue

@@ -106,7 +106,7 @@ def job_summary(
         local_queue=workload.queue,
         cluster_queue=queue,
         created=workload.created,
-        pod_sets=bind(workload.pod_sets, reservation.admission.pod_sets, may_shrink=True),
+        pod_sets=bind(workload.pod_sets, reservation.checked_pod_sets(workload), may_shrink=True),
         priority=reservation.priority,
         references=workload.references,
         traceparent=workload.traceparent,

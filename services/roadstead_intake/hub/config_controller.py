@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from roadstead.api.annotations import CONVERSION
-from roadstead.api.catalog import Catalog
+from roadstead.api.catalog import TERMINATING, Catalog
 from roadstead.api.claim_templates import counted_part
 from roadstead.api.kueue import types as kueue
 from roadstead.api.meta import encode_manifest
@@ -16,12 +16,13 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import CLAIM_TEMPLATES, CONFIGURATION_RESOURCES
 from roadstead.errors import InvalidError
 from roadstead.jobs.cluster_native import check_depth, is_terminating, unreadable
-from roadstead.jobs.labels import CLUSTER_LABEL, annotations_of, labels_of, namespaced_name
+from roadstead.jobs.labels import CLUSTER_LABEL, annotations_of, finalizers_of, labels_of, namespaced_name
 from roadstead.jobs.paths import put
 from roadstead.jobs.submission import DEFAULT_QUEUE
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi
 from roadstead.kube.informer import Informer
+from roadstead.kube.queue_finalizer import QUEUE_IN_USE
 from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
 from roadstead.protocol.machine import Write
@@ -102,7 +103,7 @@ class ConfigController:
         self.problems.pop(name, None)
         if item is not None and kind == CLAIM_TEMPLATES.kind and CLUSTER_LABEL in labels_of(item):
             return  # The hub's own agent made it, for the job that brought it.
-        if item is not None and is_terminating(item):
+        if item is not None and is_terminating(item) and kind != "ClusterQueue":
             await drop_kueue_finalizers(informer, item)
         stored, seq = self._store.view.stored_objects.get(subject, (None, 0))
         if item is None:
@@ -172,7 +173,29 @@ class ConfigController:
         if status is not None and item is not None:
             status = object_status(item, status, self.problems.get(name, ""), time.time())
             if status != item.get("status"):
-                await self._informers[kind].replace(item, {"status": status}, "/status")
+                item = await self._informers[kind].replace(item, {"status": status}, "/status")
+            if kind == "ClusterQueue":
+                await self._guard_queue(item, status)
+
+    def _is_unused(self, queue: str, status: Manifest) -> bool:
+        """Whether no job has its quota or can get any. The reason shows that quota knows of the deletion."""
+        catalog = self._store.view.catalog
+        if catalog.termination(queue) is None:  # It cannot be stored as it is, or has not been yet.
+            reservations = self._store.view.reservations.values()
+            is_refused = f"ClusterQueue/{queue}" in self.problems
+            return is_refused and all(each.admission.queue != queue for each in reservations)
+        return status["conditions"][0]["reason"] == "Terminating" and not status["reservingWorkloads"]
+
+    async def _guard_queue(self, item: Manifest, status: Manifest) -> None:
+        """As in Kueue, a finalizer keeps a deleted ClusterQueue for as long as jobs hold its quota."""
+        informer, finalizers = self._informers["ClusterQueue"], finalizers_of(item)
+        if is_terminating(item):
+            if self._is_unused(item["metadata"]["name"], status):
+                await drop_kueue_finalizers(informer, item)
+        elif QUEUE_IN_USE not in finalizers and (
+            status.get("reservingWorkloads") or status.get("pendingWorkloads")
+        ):
+            await informer.replace(item, {"metadata/finalizers": [*finalizers, QUEUE_IN_USE]})
 
 
 def check_room_for_template(new: ConfigObject, catalog: Catalog) -> None:
@@ -189,6 +212,8 @@ def _read(item: Manifest) -> ConfigObject:
         return read_object(counted_part(item))
     ours = {key: text for key, text in annotations_of(item).items() if key.startswith("roadstead.dev/")}
     ours.pop(CONVERSION, None)
+    if item["kind"] == "ClusterQueue" and is_terminating(item):
+        ours[TERMINATING] = "true"
     metadata = {key: item["metadata"].get(key) for key in ("name", "namespace", "labels")}
     status = {key: value for key, value in (item.get("status") or {}).items() if key != "conditions"}
     check_depth(item := put(item, ("metadata",), metadata | {"annotations": ours}) | {"status": status})

@@ -3,10 +3,11 @@
 import re
 
 from roadstead.api.crds import DEFINITIONS, KUEUE_NAMES, KUEUE_RESOURCES
+from roadstead.api.kueue.frameworks import read_external
 from roadstead.api.parsing.documents import Manifest
-from roadstead.api.resources import BY_KIND, LEASES, WORKLOADS
+from roadstead.api.resources import BY_KIND, LEASES, WORKLOADS, Resource
 from roadstead.kube import doctor
-from roadstead.kube.api import KubeApi, KubeError
+from roadstead.kube.api import KubeApi, KubeError, path_of
 from roadstead.kube.doctor import Permission
 from roadstead.kube.operator_versions import check_operators
 from roadstead.kube.webhook.server import CONFIGURATIONS, WebhookServer
@@ -51,9 +52,38 @@ async def check_hub(
                     Permission(each, "update", "finalizers"),
                 )
         results += await doctor.check_permissions(api, permissions, "deploy/hub.yaml", "hub.extraRules")
+        results += await _check_external_frameworks(api, view)
+        if view.catalog.settings.object_retention_policies.deactivated_seconds is not None:
+            results += await _check_deletion(api, [each for each in served if each in kinds])
         return results + await doctor.check_webhook(api, webhook_server)
     except KubeError as error:
         return [*results, doctor.check_api_error(error, "intake")]
+
+
+async def _check_deletion(api: KubeApi, resources: list[Resource]) -> list[CheckResult]:
+    (found,) = await doctor.check_permissions(api, [Permission(each, "delete") for each in resources], "", "")
+    if found.verdict == "ok":
+        return []
+    fix = remedy(
+        "Apply deploy/hub-retention.yaml, and bind its role to intake's account",
+        "Upgrade with the Helm value hub.deleteDeactivatedJobs=true",
+    )
+    return [CheckResult("retention", "problem", f"afterDeactivatedByKueue is set, and {found.message}", fix)]
+
+
+async def _check_external_frameworks(api: KubeApi, view: FleetView) -> list[CheckResult]:
+    """Unless intake may read a job, it cannot tell that job's children, and queues them a second time."""
+    permissions: list[Permission] = []
+    for version, kind in map(read_external, view.catalog.settings.integrations.external_frameworks):
+        served = (await api.get(path_of(Resource("", "", version))) or {}).get("resources", ())
+        plurals = (each["name"] for each in served if each["kind"] == kind and "/" not in each["name"])
+        permissions += (Permission(Resource(kind, plural, version, True), "get") for plural in plurals)
+    (found,) = await doctor.check_permissions(api, permissions, "", "")
+    if found.verdict == "ok":
+        return []
+    message = f"{found.message}, so the Jobs and pods of those jobs are queued a second time"
+    fix = remedy("Add that to the ClusterRole roadstead-hub", "Add that to the Helm value hub.extraRules")
+    return [CheckResult("externalFrameworks", "problem", message, fix)]
 
 
 def check_version(version: Manifest) -> list[CheckResult]:
@@ -80,6 +110,7 @@ def _own_permissions(default_queue: str) -> list[Permission]:
         doctor.ADMIT,
         Permission(WORKLOADS, "create patch delete"),
         Permission(WORKLOADS, "patch", "status"),
+        Permission(BY_KIND["ClusterQueue"], "patch"),
         *(Permission(BY_KIND[kind], "patch", "status") for kind in WITH_STATUS),
         *(Permission(DEFINITIONS, "get patch", name=name) for name in KUEUE_NAMES),
         Permission(LEASES, "list watch", name=KUEUE_LEASE),

@@ -15,6 +15,7 @@ from roadstead.jobs import cluster_native
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.config_maps import NONE_CARRIED
 from roadstead.jobs.footprint import device_charge
+from roadstead.jobs.kueue_settings import gates_of_objects
 from roadstead.jobs.labels import is_in_place, labels_of
 from roadstead.kube.api import KubeApi
 from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
@@ -22,8 +23,11 @@ from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.records import SourceObjects, Submitter, WorkloadRecord, deletion_of
+from roadstead.webhook.external_owners import has_external_owner
 from roadstead_intake.hub import job_edits, workloads
 from roadstead_intake.hub.config_controller import drop_kueue_finalizers
+from roadstead_intake.hub.external_controller import ExternalController
+from roadstead_intake.hub.retention import DeactivatedJobs
 from roadstead_intake.hub.status_controller import StatusController
 from roadstead_intake.store.namespace_limits import NamespaceFullError
 from roadstead_intake.store.retention import expire_finished
@@ -52,12 +56,17 @@ class JobController:
         self._store = store
         self._view = store.view
         self._tasks = tasks
-        self._jobs = ClusterNativeJobs(api, tasks.create_task, self._on_change)
+        self._jobs = ClusterNativeJobs(api, tasks.create_task, self._on_change, self._has_external_owner)
         self.status_controller = StatusController(api, store, self._jobs, self.queue.add)
+        self.external = ExternalController(api, store, self.status_controller.hub_workload)
+        self.deactivated = DeactivatedJobs(api, store.view, self._jobs)
 
     def _on_change(self, name: str) -> None:
         self.queue.add(name)
         self.status_controller.queue.add(name)
+
+    def _has_external_owner(self, owners: list[Manifest]) -> bool:
+        return has_external_owner(owners, self._view.catalog.settings, self._view.registry)
 
     async def _warn(self, name: str, message: str) -> None:
         await self._jobs.warn(name, message)
@@ -70,6 +79,7 @@ class JobController:
         )
 
     async def open(self) -> None:
+        await self.external.open(self._tasks)
         self._jobs.configure(self._view.registry)
         await self._jobs.synced()
         await self.status_controller.open(self._tasks)
@@ -96,6 +106,8 @@ class JobController:
 
     async def run(self, keep_seconds: float) -> None:
         self.status_controller.start(self._tasks)
+        self.external.start(self._tasks)
+        self._tasks.create_task(self.deactivated.run())
         self.queue.add_all(each.key for each in self._view.workloads.live.values() if each.source)
         self._tasks.create_task(self.queue.run())
         self._tasks.create_task(expire_finished(self._store, keep_seconds, self._shows_result))
@@ -167,6 +179,10 @@ class JobController:
         ]
         action = self._action_for(ours, kind, items) if ours else "replace"
         if ours is not None and action != "replace":
+            if ours.gates and (gates := gates_of_objects(items)) != ours.gates:
+                await self._store.revise(ours.uid, lambda state: replace(state.workload, gates=gates))
+                self.queue.add(name)
+                return
             if not await self._reprioritize(ours, items) and action == "revise":
                 await self._write(
                     ours,
@@ -253,9 +269,10 @@ class JobController:
     def _next_workload(self, items: list[Manifest], before: WorkloadRecord | None) -> WorkloadRecord:
         record = self._new_workload(items, before)
         if before is not None and _is_same_job(before, items):
-            return job_edits.successor(self._view.state_of(before), record)
+            return self.external.bind(job_edits.successor(self._view.state_of(before), record), items, before)
         active = all(map(workloads.is_active_in, self.status_controller.kueues_workloads(items)))
-        return replace(record, created=cluster_native.created_at(items, record.created), active=active)
+        record = replace(record, created=cluster_native.created_at(items, record.created), active=active)
+        return self.external.bind(record, items, None)
 
 
 def _namespace_of(name: str) -> str:

@@ -205,6 +205,8 @@ class Hub:
                 ("use", objects.problems),
                 ("store", objects.queue.errors),
                 ("queue", jobs.refused | jobs.queue.errors),
+                ("admit Workload", jobs.external.refused | jobs.external.queue.errors),
+                ("delete", jobs.deactivated.queue.errors),
                 ("write back to", jobs.status_controller.queue.errors),
             ):
                 errors |= {f"{purpose} {name}": why for name, why in reasons.items()}

@@ -22,9 +22,9 @@ from roadstead.protocol.records import WorkloadRecord
 from roadstead_intake.hub import job_edits, workloads
 from roadstead_intake.hub.config_controller import drop_kueue_finalizers
 from roadstead_intake.hub.events import events_due
+from roadstead_intake.hub.external.reading import is_external
 from roadstead_intake.hub.job_status import hub_job_status, should_be_suspended
 from roadstead_intake.status.reader import ObjectReader
-from roadstead_intake.store.selection import workload_name
 from roadstead_intake.store.store import Store
 from roadstead_intake.store.workload_state import WorkloadState
 
@@ -72,6 +72,9 @@ class StatusController:
         owners = (f"{item['metadata']['namespace']}/{item['metadata']['uid']}" for item in items)
         keys = {key for owner in owners for key in self._by_owner.get(owner, ())}
         return [self._informer.items[key] for key in keys]
+
+    def hub_workload(self, key: str) -> Manifest | None:
+        return self._informer.items.get(key)
 
     def kueues_workloads(self, items: list[Manifest]) -> list[Manifest]:
         return [each for each in self._owned_by(items) if not workloads.is_ours(each)]
@@ -142,6 +145,8 @@ class StatusController:
     async def _clean_up(self, key: str) -> None:
         if (hub_workload := self._informer.items.get(key)) is None:
             return
+        if is_external(hub_workload, self._view.catalog, self._view.registry):
+            return
         if is_terminating(hub_workload) and is_in_use(hub_workload):
             if not self._holds_quota(hub_workload):
                 await self._informer.replace(
@@ -187,7 +192,7 @@ class StatusController:
                 await self._write_job(kind, item, state)
 
     def _key_of(self, workload: WorkloadRecord) -> str:
-        return f"{workload.namespace}/{workload_name(workload)}"
+        return f"{workload.namespace}/{workloads.name_on_hub(workload)}"
 
     async def _write_job(self, kind: JobAdapter, item: Manifest, state: WorkloadState) -> None:
         if is_in_place(item) or is_finished(kind, item):

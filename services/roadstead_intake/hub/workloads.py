@@ -11,13 +11,17 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.errors import InvalidError, RoadsteadError
 from roadstead.fleet.strategy import strategy_of
 from roadstead.jobs.adapter import true_conditions
+from roadstead.jobs.kueue_settings import GATED_BY, check_edited
 from roadstead.jobs.labels import UID_LABEL, annotations_of, labels_of
 from roadstead.jobs.paths import dig
+from roadstead.jobs.pod_set_updates import PodSetUpdate
 from roadstead.kube.workloads import IN_USE, is_in_use, other_finalizers
 from roadstead.protocol.records import WorkloadRecord
 from roadstead.webhook.edits import changed_field
 from roadstead_intake.hub import job_edits
 from roadstead_intake.status.workload import ATTEMPT_ANNOTATION
+from roadstead_intake.store.check_answers import with_pod_set_updates
+from roadstead_intake.store.selection import workload_name
 from roadstead_intake.store.workload_state import WorkloadState
 from roadstead_intake.submit import patches
 
@@ -26,6 +30,10 @@ _GENERATION = "roadstead.dev/observed-generation"
 _CHANGING = ("active", "priority", "priorityClassRef", "podSets", "maximumExecutionTimeSeconds")
 _OTHERS_STATUS = ("nominatedClusterNames", "admissionChecks")
 _CHECK_FIELDS = ("state", "message", "requeueAfterSeconds")
+
+
+def name_on_hub(workload: WorkloadRecord) -> str:
+    return workload.prebuilt or workload_name(workload)
 
 
 def is_ours(hub_workload: Manifest) -> bool:
@@ -43,7 +51,9 @@ def is_active_in(hub_workload: Manifest) -> bool:
 
 def _spec(rendered: Manifest, state: WorkloadState) -> Manifest:
     limit = job_edits.time_limit(state.workload)
-    return dict(rendered["spec"]) | ({"maximumExecutionTimeSeconds": limit} if limit else {})
+    # A class that does not exist has no value, and Kueue's CRD refuses a class without one.
+    unknown = {"priority": 0} if "priorityClassRef" in rendered["spec"] else {}
+    return unknown | dict(rendered["spec"]) | ({"maximumExecutionTimeSeconds": limit} if limit else {})
 
 
 def _attempt(state: WorkloadState) -> str:
@@ -72,7 +82,7 @@ def new_workload(
         for each in owners
     ]
     own = {
-        "name": metadata["name"],
+        "name": name_on_hub(state.workload),
         "namespace": metadata["namespace"],
         "labels": labels,
         "annotations": metadata["annotations"] | {ATTEMPT_ANNOTATION: _attempt(state), _GENERATION: "1"},
@@ -122,12 +132,26 @@ def parts_due(hub_workload: Manifest, rendered: Manifest, state: WorkloadState) 
         ATTEMPT_ANNOTATION: _attempt(state),
         _GENERATION: str(generation),
     }
+    annotations.pop(GATED_BY, None)
+    annotations |= {key: text for key, text in annotations_of(rendered).items() if key == GATED_BY}
     parts: Manifest = {}
     if (spec, annotations) != (old, annotations_of(hub_workload)):
         parts = {"spec": spec, "metadata/annotations": annotations}
     if is_in_use(hub_workload) != state.holds_quota:
         parts["metadata/finalizers"] = other_finalizers(hub_workload) + [IN_USE] * state.holds_quota
+    if state.workload.prebuilt and labels_of(hub_workload).get(UID_LABEL) != state.workload.uid:
+        parts |= _ownership(hub_workload, rendered, state.workload)
     return parts
+
+
+def _ownership(hub_workload: Manifest, rendered: Manifest, workload: WorkloadRecord) -> Manifest:
+    """Makes a prebuilt Workload its job's own. A pod group's gets no owner, and is deleted by its label."""
+    assert workload.source is not None
+    uid, owners = workload.source.uids[0], hub_workload["metadata"].get("ownerReferences") or []
+    labels = labels_of(hub_workload) | {f"{kueue.GROUP}/job-uid": uid, UID_LABEL: workload.uid}
+    if not workload.members and all(each["uid"] != uid for each in owners):
+        owners = [*owners, rendered["metadata"]["ownerReferences"][0] | {"uid": uid}]
+    return {"metadata/labels": labels, "metadata/ownerReferences": owners}
 
 
 def _counts(spec: Manifest) -> list[object]:
@@ -157,7 +181,12 @@ def apply_hub_edits(
     for patch in edits:
         with suppress(RoadsteadError):
             state = replace(state, workload=_patched(state, patch, catalog))
-    for check in _checks(hub_workload) if is_current else ():
+    return with_checks(hub_workload, state, catalog, now) if is_current else state.workload
+
+
+def with_checks(hub_workload: Manifest, state: WorkloadState, catalog: Catalog, now: float) -> WorkloadRecord:
+    """The workload with the answers of its admission checks. Those on the hub must be for its attempt."""
+    for check in checks_in(hub_workload):
         with suppress(RoadsteadError):
             state = replace(state, workload=_with_check(state, check, catalog, now))
     return state.workload
@@ -167,6 +196,7 @@ def check_edit(old: Manifest, new: Manifest, state: WorkloadState | None, catalo
     """Refuses what `apply_hub_edits` would not take."""
     if labels_of(old).get(UID_LABEL) != labels_of(new).get(UID_LABEL):
         raise InvalidError(f"metadata.labels[{UID_LABEL}]", "only Roadstead may change it")
+    check_edited(old, new)
     for part, others, advice in (
         ("spec", ("active",), "follows the job; edit the job, or its labels, instead"),
         (
@@ -188,13 +218,17 @@ def check_edit(old: Manifest, new: Manifest, state: WorkloadState | None, catalo
     were, names = (dig(each, ("status", "nominatedClusterNames")) or [] for each in (old, new))
     if names != were:
         _patched(state, {"status": {"nominatedClusterNames": names}}, catalog)
-    previous = [(each["name"], each.get("state"), each.get("message") or "") for each in _checks(old)]
-    for check in _checks(new):
-        if (check["name"], check.get("state"), check.get("message") or "") not in previous:
+    previous = list(map(_answer, checks_in(old)))
+    for check in checks_in(new):
+        if _answer(check) not in previous:
             try:
                 _with_check(state, check, catalog, 0.0)
             except RoadsteadError as error:
                 raise InvalidError("status.admissionChecks", str(error)) from None
+
+
+def _answer(check: Manifest) -> tuple[object, ...]:
+    return check["name"], check.get("state"), check.get("message") or "", check.get("podSetUpdates") or []
 
 
 def _patched(state: WorkloadState, patch: Manifest, catalog: Catalog) -> WorkloadRecord:
@@ -202,7 +236,7 @@ def _patched(state: WorkloadState, patch: Manifest, catalog: Catalog) -> Workloa
     return edited if edited.activation == state.workload.activation else job_edits.with_run_time_reset(edited)
 
 
-def _checks(hub_workload: Manifest) -> list[Manifest]:
+def checks_in(hub_workload: Manifest) -> list[Manifest]:
     checks = dig(hub_workload, ("status", "admissionChecks"))
     return [
         each for each in (checks if isinstance(checks, list) else ()) if isinstance(dig(each, ("name",)), str)
@@ -211,12 +245,16 @@ def _checks(hub_workload: Manifest) -> list[Manifest]:
 
 def _with_check(state: WorkloadState, check: Manifest, catalog: Catalog, now: float) -> WorkloadRecord:
     update = convert({key: check[key] for key in _CHECK_FIELDS if key in check}, patches.CheckUpdate)
+    # An external Workload's controller applies them itself.
+    written = () if state.workload.external else check.get("podSetUpdates") or ()
+    additions = convert(written, tuple[PodSetUpdate, ...], "podSetUpdates")
     previous = state.workload.checks.get(check["name"])
     known = (
-        (previous.state, previous.message)
+        (previous.state, previous.message, previous.pod_set_updates)
         if previous and str(previous.attempt) == _attempt(state)
-        else ("Pending", "")
+        else ("Pending", "", ())
     )
-    if (update.state, update.message) == known:
+    if (update.state, update.message, additions) == known:
         return state.workload
-    return patches.checked(state, check["name"], update, catalog, now)
+    checked = patches.checked(state, check["name"], update, catalog, now)
+    return with_pod_set_updates(checked, state, check["name"], additions)

@@ -8,11 +8,12 @@ from contextlib import suppress
 from roadstead.bus.errors import retry_forever
 from roadstead.periodic import run_periodically, run_until_done
 from roadstead.protocol.messages import CheckResult
+from roadstead.protocol.records import HUB
 from roadstead.protocol.streams import CREDENTIALS
 from roadstead_intake import metrics
 from roadstead_intake.recovery.damage import Damage, find_damage
 from roadstead_intake.recovery.decisions import sync_all
-from roadstead_intake.recovery.status import HUB, Refused, refused_by, store_status
+from roadstead_intake.recovery.status import Refused, refused_by, store_status
 from roadstead_intake.store.store import Store
 
 log = logging.getLogger(__name__)

@@ -5,14 +5,13 @@ from typing import Literal
 import msgspec
 
 from roadstead.protocol.joining import current_refusal
-from roadstead.protocol.records import uid_of
+from roadstead.protocol.records import HUB, uid_of
 from roadstead.protocol.recovery import is_worth_listing
 from roadstead.protocol.store_records import RefusalReason
 from roadstead.protocol.streams import HUB_BINDING, binding_subject, cluster_of
 from roadstead_intake.store.view import FleetView
 from roadstead_intake.timestamps import timestamp
 
-HUB = "(hub)"
 _MOST_UNKNOWN_JOBS = 10_000
 
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
+from roadstead.api.kueue.frameworks import read_external
 from roadstead.bus.errors import UnavailableError
 from roadstead.protocol.messages import (
     AGENT_DOCTOR,
@@ -20,6 +21,7 @@ from roadstead_intake.status.reader import ObjectReader
 from roadstead_intake.status.storage import check_room, check_writing
 from roadstead_intake.status.workload import quantities
 from roadstead_intake.store.store import Store
+from roadstead_intake.store.view import FleetView
 
 HubCheck = Callable[[], Awaitable[list[CheckResult]]]
 
@@ -37,6 +39,7 @@ async def check_fleet(
         results = {
             "manager": await check_room(store) + await check_targets(store) + check_guarantees(store.view)
         }
+        results["manager"] += check_dispatched_frameworks(store.view)
         for part, found in (await health.diagnose()).items():
             results[part] = results.get(part, []) + found
     except UnavailableError as error:
@@ -70,10 +73,27 @@ async def check_fleet(
     return results
 
 
+def check_dispatched_frameworks(view: FleetView) -> list[CheckResult]:
+    """Kueue can copy an object of any kind to a worker. Roadstead must know where the kind has its pods."""
+    described = {(kind.resource.api_version, name) for name, kind in view.registry.kinds.items()}
+    return [
+        CheckResult(
+            "kinds",
+            "problem",
+            f"no worker gets {each.name} of multiKueue.externalFrameworks, since no JobKind describes it",
+            "Apply a JobKind for it, as docs/reference/kinds.md shows",
+        )
+        for each in view.catalog.settings.multi_kueue.external_frameworks
+        if read_external(each.name) not in described
+    ]
+
+
 def _check_jobs_on(store: Store, cluster: str) -> list[CheckResult]:
     """The quota that is held on a silent cluster. Deleted jobs count too, since they may still run there."""
     attempts = [
-        each for each in store.view.open_attempts() if each.cluster == cluster and not each.lost_after
+        each
+        for each in store.view.open_attempts()
+        if each.cluster == cluster and not (each.lost_after or each.is_external)
     ]
     if not attempts:
         return []

@@ -42,7 +42,9 @@ async def explain_workload(
     offer = (await queries.ask(DISPATCH_ROUNDS, [uid], detailed=True)).get(uid) or RoundView("")
     clusters, wait = dict(offer.passed_over), None
     pods: tuple[PodSummary, ...] = ()
-    if attempt is not None:
+    if attempt is not None and attempt.is_external:
+        clusters[attempt.cluster] = "its own controller runs it there"
+    elif attempt is not None:
         clusters |= dict.fromkeys(
             offer.offered, f"it could run the job, but {attempt.cluster} was chosen first"
         )
@@ -68,7 +70,7 @@ async def explain_workload(
         "pods": pods,
         "attempts": attempts_of(state, visible, store.view.workloads.live),
         "preemption": _preemption(state.workload, store.view.registry),
-        "ifLost": _if_lost(attempt) if attempt and state.holds_quota else None,
+        "ifLost": _if_lost(attempt) if attempt and state.holds_quota and not attempt.is_external else None,
         "trace": _trace(state.workload, trace_url),
     }
     return dict(msgspec.to_builtins(explanation))
@@ -96,6 +98,8 @@ def _if_lost(attempt: Attempt) -> str:
 def _preemption(workload: WorkloadRecord, registry: JobRegistry) -> str:
     if NOT_PREEMPTIBLE in workload.rule_flags:
         return "It is never preempted, though draining or deactivating stops it."
+    if workload.external is not None:
+        return "Its controller stops it, and it keeps its quota until that controller has given it back."
     return f"It is a restart: {(registry.kinds.get(workload.kind) or JobAdapter).restart_effect}."
 
 

@@ -13,6 +13,7 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.quantity import format_amount
 from roadstead.api.resources import BY_KIND
 from roadstead.jobs.adapter import JobAdapter, conditions_in, new_condition
+from roadstead.jobs.kueue_settings import GATED_BY, why_gated
 from roadstead.jobs.labels import ATTEMPT_LABEL
 from roadstead.jobs.pod_set import PodSet, place_pod
 from roadstead.jobs.submission import with_labels
@@ -48,12 +49,15 @@ def workload_conditions(
         wait = pending_reason(state, wait)
         message = sentence(wait.why, visible)
         conditions = [condition("QuotaReserved", False, wait.reason, message, state.waiting_since)]
-    if attempt is not None:
+    if attempt is not None and workload.external is not None:
+        message = "Its controller may run it on the hub"
+        conditions.append(condition("Admitted", True, "Admitted", message, attempt.granted_at))
+    elif attempt is not None:
         message = f"Granted to {attempt.cluster}{f'. {while_silent(attempt)}' if state.is_cut_off else ''}"
         conditions.append(condition("Admitted", True, "Admitted", message, attempt.granted_at))
         conditions.append(_pods_ready(state.report or Report("starting", attempt.granted_at)))
     elif admission is not None:
-        message = sentence(offer.why, visible) if offer else "waiting for a cluster"
+        message = sentence(offer.why, visible) if offer and offer.why else "waiting for a cluster"
         conditions.append(condition("Admitted", False, "UnsatisfiedAdmissionChecks", message, admission.at))
     conditions += _eviction_conditions(state, visible)
     if (result := state.result) is not None:
@@ -91,6 +95,10 @@ def pending_reason(state: WorkloadState, from_quota: PendingReason | None) -> Pe
     if not state.is_active:
         remedy = "setting spec.active of its Workload" if state.workload.source else "`roadstead activate`"
         return PendingReason("Stopped", "Deactivated", f"it is deactivated; {remedy} queues it again")
+    if gates := state.workload.gates:
+        return PendingReason("Stopped", "AdmissionGated", why_gated(gates))
+    if (seen := state.workload.external) is not None and seen.hold:
+        return PendingReason("Stopped", "OnHold", seen.hold)
     return from_quota or PendingReason(
         "Waiting", "PendingEvaluation", "the quota service has not placed it yet"
     )
@@ -125,6 +133,8 @@ def render_workload(
     workload, attempt = state.workload, state.active_attempt
     status: Manifest = {"conditions": workload_conditions(state, visible, wait, offer)}
     annotations = {TRACE_ANNOTATION: to_headers(workload.traceparent).get("traceparent", "")}
+    if workload.gates:
+        annotations[GATED_BY] = ",".join(workload.gates)
     if (admission := state.admission) is not None:
         annotations[ATTEMPT_ANNOTATION] = str(state.admitted_attempt)
         status["admission"] = _admission(admission)
@@ -231,11 +241,13 @@ def _admission(admission: Admission) -> Manifest:
 
 
 def _check(state: WorkloadState, name: str, catalog: Catalog, at: float) -> Manifest:
-    answer, message = "Pending", ""
+    answer, message, updates = "Pending", "", {}
     stored_check, attempt = state.workload.checks.get(name), state.active_attempt
     if catalog.multikueue_config(name) is not None and attempt is not None:
         answer, at = "Ready", attempt.granted_at
         message = f'The workload got reservation on "{attempt.cluster}"'
+    elif catalog.provisions(name) and state.workload.external is not None:
+        answer, message = "Ready", "No nodes are requested for a Workload that its own controller runs"
     elif catalog.provisions(name):
         report = state.report if attempt is not None else None
         if report is not None and report.object_uid:
@@ -246,7 +258,11 @@ def _check(state: WorkloadState, name: str, catalog: Catalog, at: float) -> Mani
         answer, message = "Ready", f"Dispatch evaluates Placement {catalog.placement_of_check(name)} itself"
     elif stored_check is not None and stored_check.attempt == state.admitted_attempt:
         answer, message, at = stored_check.state, stored_check.message, stored_check.at
-    return {"name": name, "state": answer, "message": message, "lastTransitionTime": timestamp(at)}
+        if stored_check.pod_set_updates:
+            updates = {
+                "podSetUpdates": msgspec.json.decode(msgspec.json.encode(stored_check.pod_set_updates))
+            }
+    return {"name": name, "state": answer, "message": message, "lastTransitionTime": timestamp(at)} | updates
 
 
 def job_status(state: WorkloadState) -> Manifest:

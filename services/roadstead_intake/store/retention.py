@@ -1,4 +1,4 @@
-"""Deletes finished jobs after the time that an admin has set, if any. Dispatch then sweeps their records."""
+"""Deletes finished and deactivated jobs when an admin has said to. Dispatch then sweeps their records."""
 
 import itertools
 import logging
@@ -12,6 +12,7 @@ from roadstead.protocol.records import WorkloadRecord
 from roadstead.protocol.streams import AUDIT
 from roadstead_intake.store.audit import ACTOR
 from roadstead_intake.store.store import Store
+from roadstead_intake.store.view import FleetView
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +31,21 @@ async def expire_finished(
         cutoff = clock.now() - (keep_seconds if given is None else given)
         while due := list(itertools.islice(filter(may_delete, store.view.finished_before(cutoff)), _AT_ONCE)):
             await store.delete(due)
+        if due := [
+            each
+            for each in expired_deactivations(store.view)
+            if not store.view.is_from_hub(each) and may_delete(each)
+        ]:
+            await store.delete(due)
 
     ACTOR.set("retention")
     await run_periodically("delete finished jobs", expire, _POLL_SECONDS, {})
+
+
+def expired_deactivations(view: FleetView) -> list[WorkloadRecord]:
+    """The jobs that afterDeactivatedByKueue says to delete. A restored store may lack their activation."""
+    seconds = view.catalog.settings.object_retention_policies.deactivated_seconds
+    return [] if seconds is None or view.store.is_paused else view.deactivated_before(clock.now() - seconds)
 
 
 async def lift_audit_age_limit(bus: Bus) -> None:

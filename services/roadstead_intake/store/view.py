@@ -16,6 +16,7 @@ from roadstead.jobs.registry import JobRegistry
 from roadstead.protocol.attempt_state import attempt_state
 from roadstead.protocol.records import (
     CLUSTER_LOST,
+    EXTERNAL_KIND,
     Attempt,
     Credential,
     LedgerEntry,
@@ -100,6 +101,8 @@ class FleetView:
         self.damaged: set[str] = set()
         """The subjects whose latest record is lost. A credential's may have been its revocation."""
         self._finished: dict[str, float] = {}
+        self._deactivated: dict[str, float] = {}
+        """When each job was deactivated for a cause, and not by its owner. It may be active again by now."""
         self._tombstones = TombstoneCollector(self.workloads)
         self._ledger = LedgerView()
         self._attempts: dict[str, Attempt] = {}
@@ -181,6 +184,10 @@ class FleetView:
             self.recovered.pop(run, None)
         if attempt.result is not None and not attempt.discarded:
             self._finished[uid] = attempt.result.at
+        if (ending := attempt.ending) and ending.eviction and ending.eviction.is_deactivation_for_cause:
+            self._deactivated[uid] = ending.at
+        elif self._deactivated:
+            self._deactivated.pop(uid, None)
         for past in attempt.earlier[-1:]:
             # A lost cluster may come back and report a success, so its report is kept.
             if past.ending.reason != CLUSTER_LOST:
@@ -223,16 +230,27 @@ class FleetView:
             if workload := self.workloads.live.get(uid):
                 yield workload
 
+    def deactivated_before(self, cutoff: float) -> list[WorkloadRecord]:
+        """The jobs that Roadstead itself deactivated by then, and that nobody has activated since."""
+        due = (self.workloads.live.get(uid) for uid, at in self._deactivated.items() if at <= cutoff)
+        return [
+            each
+            for each in due
+            if each
+            and each.activation == self._attempts[each.uid].activation
+            and not self.state_of(each).is_active
+        ]
+
     def forget_deleted(self, now: float) -> None:
         for uid in self._tombstones.collect(now, chain(self._attempts, self._reports)):
             if (attempt := self._attempts.get(uid)) is None or attempt.ending is not None:
-                for known in (self._attempts, self._reports, self._finished):
+                for known in (self._attempts, self._reports, self._finished, self._deactivated):
                     known.pop(uid, None)
 
     def state_of(self, workload: WorkloadRecord) -> WorkloadState:
         uid = workload.uid
         state = WorkloadState.of(workload, self._ledger.reservations.get(uid), self._attempts.get(uid))
-        if (attempt := state.active_attempt) is not None:
+        if (attempt := state.active_attempt) is not None and workload.external is None:
             state.report = self._reports.get(uid, {}).get((attempt.cluster, attempt.key))
             state.is_cut_off = attempt.ending is None and attempt.cluster in self.clusters.absent
         return state
@@ -281,7 +299,7 @@ class FleetView:
     def _named(self, selection: Selection, name: str) -> WorkloadRecord | None:
         """A workload answers to its own name, and to its job's."""
         found = {}
-        for kind in (resource.kind for resource in self.job_resources()):
+        for kind in (*(resource.kind for resource in self.job_resources()), EXTERNAL_KIND):
             for job_name in (name, name.removeprefix(f"{kind.lower()}-")[:-6]):
                 workload = self.workloads.named(workload_key(selection.namespace, kind, job_name))
                 if (

@@ -59,6 +59,8 @@ class WorkloadState:
             return "Evicting"
         if self.phase is Phase.RESERVED:
             return "Dispatching"
+        if self.workload.external is not None:
+            return "Running"
         report = self.report
         return "Running" if report and report.ready_at and not report.unready_since else "Starting"
 

@@ -14,6 +14,9 @@ from roadstead.api.parsing.quoting import escaped
 from roadstead.api.tenants.queues import DERIVED_KINDS, SOURCE_KINDS, Tenancy, last_queue_of
 from roadstead.api.tenants.tree import TenantNode
 
+TERMINATING = "hub.roadstead.dev/terminating"
+"""On the stored copy of a hub's ClusterQueue that has been deleted, and that its finalizer keeps."""
+
 _NO_SETTINGS = Configuration()
 _PROVISIONING_CONFIG = "ProvisioningRequestConfig"
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -271,6 +274,12 @@ class Catalog:
             if owner and owner.ancestry_error
             else None
         )
+
+    def termination(self, queue: str) -> InactiveReason | None:
+        item = self.get("ClusterQueue", queue)
+        if item is None or TERMINATING not in item.metadata.annotations:
+            return None
+        return InactiveReason("Terminating", "it is being deleted, and admits no more jobs")
 
     def queue_problem(self, spec: kueue.ClusterQueueSpec) -> InactiveReason | None:
         if spec.stop_policy != "None":

@@ -105,7 +105,7 @@ def _configuration(kind: str) -> Manifest:
 
 
 def _workload() -> Manifest:
-    """Only intake makes these, so the schema has just what others may change."""
+    """It has just what several writers share. Intake checks the rest when it reads a Workload."""
     names = {"type": "array", "maxItems": 20, "items": _TEXT | {"maxLength": 256}}
     rule = {
         "rule": "!has(self.clusterName) || !has(self.nominatedClusterNames) "
@@ -114,10 +114,26 @@ def _workload() -> Manifest:
     }
     spec = _OPEN_OBJECT | {"properties": {"active": {"type": "boolean", "default": True}}}
     status = _OPEN_OBJECT | {
-        "properties": {"clusterName": _TEXT, "nominatedClusterNames": names},
+        "properties": {
+            "clusterName": _TEXT,
+            "nominatedClusterNames": names,
+            "conditions": _list_by("type"),
+            "admissionChecks": _list_by("name"),
+        },
         "x-kubernetes-validations": [rule],
     }
     return {"type": "object", "properties": {"spec": spec, "status": status}}
+
+
+def _list_by(key: str) -> Manifest:
+    """So that a controller's server-side apply leaves the entries of other writers alone."""
+    items = _OPEN_OBJECT | {"properties": {key: _TEXT}, "required": [key]}
+    return {
+        "type": "array",
+        "items": items,
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": [key],
+    }
 
 
 def _as_v1beta1(kind: str, schema: Manifest) -> Manifest:

@@ -112,6 +112,12 @@ def read_object(manifest: Manifest, namespace: str = "") -> ConfigObject:
             "a ResourceClaim is shared by pods, so no one job can be charged; use a ResourceClaimTemplate"
         )
         raise InvalidError("kind", problem)
+    if kind == "Workload":
+        problem = (
+            "a Workload is not supported here, since no controller would run or finish it; "
+            "submit its job, or create it on a hub"
+        )
+        raise InvalidError("kind", problem)
     if kind not in _KINDS:
         known = ", ".join([*(each.kind for each in JOB_RESOURCES), *_KINDS])
         raise InvalidError(

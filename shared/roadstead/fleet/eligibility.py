@@ -25,6 +25,7 @@ from roadstead.fleet.strategy import cluster_order, prices_of, strategy_of
 from roadstead.fleet.usable_quota import usable_shares
 from roadstead.fleet.worker_config import ADMINS_ONLY
 from roadstead.fleet.worker_model import WorkerModel
+from roadstead.protocol.records import EXTERNAL_KIND, HUB
 
 # Each job may have a routing of its own, so the cache of answers needs a bound.
 _MOST_REMEMBERED = 20_000
@@ -211,6 +212,8 @@ class ClusterEligibility:
                 )
             order += decision.chosen
             filters.append(_chosen_by(key, decision.chosen, decision.passed_over))
+        if route.kind == EXTERNAL_KIND:
+            return self._find_hub(route, filters)
         filters += self._pins(route.routing)
         clusters: dict[str, QueueNode | None] = {}
         passed_over: dict[str, Reason] = {}
@@ -229,6 +232,28 @@ class ClusterEligibility:
             if self.index.cluster_set_aside(name, route.namespace)
         )
         return EligibleClusters(workers, passed_over, None, tier, policy.reserve_first, on_trial)
+
+    def _find_hub(self, route: _JobRoute, filters: list[ClusterFilter]) -> EligibleClusters:
+        """An external Workload runs on the hub, whether or not an agent is there, or would take it."""
+        cordons = {each.key: each.body.spec for each in self.catalog.every("Cordon")}
+        agents = (name for name, worker in self.index.workers.items() if worker.record.on_hub)
+        name = min(
+            (each for each in agents if not (each in cordons and cordons[each].gone)),
+            key=lambda each: (each in self.index.absent, each),
+            default=HUB,
+        )
+        if any(each(name) for each in filters):
+            problem = (
+                f"ClusterQueue {route.queue} is for other clusters, and its controller runs it on the hub"
+            )
+            return EligibleClusters(problem=InactiveReason("NoCluster", problem))
+        if name in cordons:
+            return EligibleClusters(passed_over={name: CORDONED})
+        model = self.model_of(name)
+        clusters = {
+            name: model.booked_queue(route.namespace, route.local_queue, route.queue) if model else None
+        }
+        return EligibleClusters(self._workers.setdefault(tuple(clusters.items()), WorkerQueues(clusters)))
 
     def _pins(self, routing: Routing) -> list[ClusterFilter]:
         filters = []

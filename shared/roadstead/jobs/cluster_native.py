@@ -20,6 +20,7 @@ from roadstead.jobs.adapter import JobAdapter, job_status_or_none
 from roadstead.jobs.filled_in import without_filled_in
 from roadstead.jobs.kinds.batch import COMPLETIONS_FOLLOW
 from roadstead.jobs.kinds.pod import PodGroup, group_name, is_group_member, joined
+from roadstead.jobs.kueue_settings import without_cluster_settings
 from roadstead.jobs.labels import unmarked
 from roadstead.jobs.paths import dig, without
 from roadstead.jobs.pod_set import PodSet
@@ -121,7 +122,7 @@ def check_depth(item: Manifest) -> None:
 
 def read_direct(items: Sequence[Manifest], registry: JobRegistry) -> Submission:
     """One object, or the members of one pod group."""
-    written = [as_written(item) for item in items]
+    written = [without_cluster_settings(as_written(item)) for item in items]
     if kind := registry.kinds.get(written[0]["kind"]):
         check_shape(kind, written[0])
     if written[0]["kind"] != PODS.kind:

@@ -39,7 +39,9 @@ class ClusterNativeJobs:
         api: KubeApi,
         spawn: Callable[[Coroutine[Any, Any, None]], object],
         on_change: Callable[[str], None],
+        has_external_owner: Callable[[list[Manifest]], bool] = lambda _: False,
     ) -> None:
+        self._has_external_owner = has_external_owner
         self._api = api
         self._spawn = spawn
         self._on_change = on_change
@@ -109,7 +111,9 @@ class ClusterNativeJobs:
         uid = item["metadata"]["uid"]
         if uid not in self._children:
             owners = await self._owners.of(item, self._registry)
-            self._children[uid] = queued_job(owners, self._registry) is not None
+            self._children[uid] = queued_job(owners, self._registry) is not None or self._has_external_owner(
+                owners
+            )
         return self._children[uid]
 
     async def suspend(self, kind: JobAdapter, item: Manifest, suspend: bool = True) -> Manifest:

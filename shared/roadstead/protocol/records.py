@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from roadstead.admission.reasons import Detail, Joined, Reason, Unscreened
-from roadstead.admission.types import Admission
+from roadstead.admission.types import Admission, PodSetAdmission
 from roadstead.api.annotations import ANYWHERE, USUAL_RETRIES, Routing, provisioning_timeout
 from roadstead.api.catalog import Catalog, InactiveReason, PriorityClasses
 from roadstead.api.kueue.configuration import Readiness
@@ -22,6 +22,7 @@ from roadstead.api.kueue.types import ProvisioningRequestConfigSpec
 from roadstead.api.meta import PRIORITY_LABEL
 from roadstead.api.parsing.documents import Manifest
 from roadstead.jobs.pod_set import NodePlacement, PodSet
+from roadstead.jobs.pod_set_updates import PodSetUpdate
 from roadstead.jobs.references import ObjectReference
 from roadstead.protocol.nodes import NO_NODE_RULES, NodeFailure, NodeRules, NodeSummary, SetAside
 
@@ -34,6 +35,10 @@ PODS_READY_TIMEOUT = "PodsReadyTimeout"
 CLUSTER_LOST = "ClusterLost"
 DECLINED = "Declined"
 SIMULATED = "Simulated"
+EXTERNAL_KIND = "Workload"
+"""The kind of a Workload that somebody else created on the hub, and that their controller runs."""
+HUB = "(hub)"
+"""Stands for the hub where it has no agent. No cluster can have this name."""
 
 
 class Message(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc=False):
@@ -69,6 +74,7 @@ class AdmissionCheckState(Message, frozen=True):
     at: float
     message: str = ""
     requeue_after: float = 0.0
+    pod_set_updates: tuple[PodSetUpdate, ...] = ()
 
 
 class Nominated(Message, frozen=True):
@@ -112,6 +118,42 @@ class Submitter(Message, frozen=True):
 
     name: str
     is_admin: bool = False
+
+
+class InheritedQuota(Message, frozen=True):
+    """Quota that a Workload on the hub holds already, so that this attempt gets it without waiting."""
+
+    attempt: int
+    admission: Admission
+
+
+class StopRequest(Message, frozen=True):
+    """Why intake wants one attempt of an external Workload evicted."""
+
+    attempt: int
+    reason: str
+    message: str
+
+
+class ExternalResult(Message, frozen=True):
+    """What an external Workload's Finished condition says."""
+
+    outcome: Literal["succeeded", "failed"]
+    reason: str
+    message: str
+
+
+class ExternalState(Message, frozen=True):
+    """What intake has seen of an external Workload on the hub. It takes the place of an agent's reports."""
+
+    started: int = 0
+    """The latest attempt for which the Workload has been seen admitted."""
+    stopped: int = 0
+    """The latest attempt for which its controller has no pods, and will make none."""
+    stop_request: StopRequest | None = None
+    result: ExternalResult | None = None
+    hold: str = ""
+    """Why it is kept out of its queue."""
 
 
 class WorkloadRecord(Record, frozen=True, kw_only=True):
@@ -158,6 +200,13 @@ class WorkloadRecord(Record, frozen=True, kw_only=True):
     """The NotificationTargets that it names."""
     source: SourceObjects | None = msgspec.field(default=None, name="home")
     """Set if it came from the hub."""
+    external: ExternalState | None = None
+    """Set if its kind is `EXTERNAL_KIND`."""
+    prebuilt: str = ""
+    """The name of its Workload on the hub, if somebody created that before the job."""
+    inherited: InheritedQuota | None = None
+    gates: tuple[str, ...] = ()
+    """The controllers that keep it out of its queue, by the annotation `admission-gated-by`."""
     priority: Priority | None = None
     submitter: Submitter | None = None
     """A job that was stored without one counts as an admin's."""
@@ -172,6 +221,11 @@ class WorkloadRecord(Record, frozen=True, kw_only=True):
     def key(self) -> str:
         """Its namespace, kind and name. A later job may have the same key, under a new UID."""
         return workload_key(self.namespace, self.kind, self.name)
+
+    def pod_set_updates(self, attempt: int) -> list[PodSetUpdate]:
+        """What the checks that are ready add to the pods of that attempt."""
+        ready = (each for each in self.checks.values() if (each.state, each.attempt) == ("Ready", attempt))
+        return [update for check in ready for update in check.pod_set_updates]
 
     @property
     def is_admins(self) -> bool:
@@ -300,6 +354,11 @@ class Eviction(Message, frozen=True):
     def why(self) -> Reason:
         return _from_stored(self.reason, self.message, self.detail)
 
+    @property
+    def is_deactivation_for_cause(self) -> bool:
+        """What Kueue calls deactivated by Kueue: for its time limit, its requeuing limit, or by a check."""
+        return self.reason == "Deactivated" and bool(self.cause)
+
 
 class Reservation(Message, frozen=True, kw_only=True):
     """The quota that one job holds for one attempt. Quota writes it, as part of a `LedgerEntry`."""
@@ -318,6 +377,18 @@ class Reservation(Message, frozen=True, kw_only=True):
     """Where quota has booked room for it, so it is offered there first. Another cluster may still win it."""
     avoid: dict[str, float] = {}
     """Clusters that it is not offered to, and until when. 0 is for the whole attempt."""
+
+    def checked_pod_sets(self, workload: WorkloadRecord) -> tuple[PodSetAdmission, ...]:
+        """Its pod sets, with the node selectors and tolerations that admission checks have added."""
+        pod_sets = self.admission.pod_sets
+        for update in workload.pod_set_updates(self.attempt) if workload.checks else ():
+            pod_sets = tuple(
+                msgspec.structs.replace(each, placement=each.placement.plus(update.placement))
+                if each.name == update.name
+                else each
+                for each in pod_sets
+            )
+        return pod_sets
 
 
 class LedgerEntry(Record, frozen=True):
@@ -421,6 +492,11 @@ class Attempt(Record, frozen=True, kw_only=True):
     @property
     def key(self) -> str:
         return run_key(self.uid, self.number)
+
+    @property
+    def is_external(self) -> bool:
+        """No agent runs it, so it has no grant and no report."""
+        return f"/{EXTERNAL_KIND}/" in self.workload
 
     @property
     def result(self) -> AttemptEnd | None:
@@ -550,6 +626,8 @@ class Grant(Record, frozen=True):
     node_rules: NodeRules = NO_NODE_RULES
     provisioning: Provisioning | None = None
     """That of the manager's queue. The worker's own goes first."""
+    pod_set_updates: tuple[PodSetUpdate, ...] = ()
+    """For their labels and annotations. The rest is in `placements`."""
 
 
 class PodSummary(Message, frozen=True):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from roadstead.api.catalog import Catalog
+from roadstead.api.kueue.frameworks import without_unknown_frameworks
 from roadstead.api.objects import read_object
 from roadstead.errors import InvalidError
 from roadstead.protocol.messages import STALE_SECONDS
@@ -38,8 +39,11 @@ class ObjectView:
 
     def apply(self, seq: int, record: ObjectRecord) -> None:
         self.seq = max(self.seq, seq)
+        manifest = record.manifest
+        if manifest.get("kind") == "Configuration":
+            manifest = without_unknown_frameworks(manifest)
         try:
-            item = read_object(record.manifest)
+            item = read_object(manifest)
         except InvalidError as error:
             log.error("skipping stored object %d: %s", seq, error)
             return

@@ -9,7 +9,7 @@ from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.yaml_reader import field_path
 from roadstead.errors import InvalidError, quoted
-from roadstead.jobs import cluster_native
+from roadstead.jobs import cluster_native, kueue_settings
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.devices import MissingTemplateError
 from roadstead.jobs.footprint import measure
@@ -100,6 +100,7 @@ class Review:
         if self.context.is_taken(cluster_native.name_of(item)):
             raise InvalidError("metadata.name", "conflict: a job that was submitted over HTTP has this name")
         _check_own(item)
+        kueue_settings.check_created(item)
         self._check_honoured({"metadata": {}}, item)
         return self._check_content(item)
 
@@ -125,6 +126,7 @@ class Review:
                 field_path(list(self.kind.managed_by)), "cannot be changed; create the job anew"
             )
         _check_own(new)
+        kueue_settings.check_edited(old, new)
         self._check_honoured(old, new)
         if cluster_native.is_finished(self.kind, old):
             self._check_finished(old, new)
@@ -157,6 +159,10 @@ class Review:
     def _check_honoured(self, old: Manifest, new: Manifest) -> None:
         given = labels_of(new) | annotations_of(new)
         for name, field in () if self.context.has_workloads else edits.changed_settings(old, new):
+            if name == kueue_settings.PREBUILT and kueue_settings.prebuilt_name(given, given):
+                raise InvalidError(
+                    field, "needs a hub, since a worker's own jobs have no Workloads; remove it"
+                )
             if name in _NEEDS_MANAGER and name in given:
                 problem = "has no effect on a job that is created straight on a worker"
                 raise InvalidError(

@@ -1,7 +1,7 @@
 {{- /* Hooks for when the hub or the local agent is uninstalled, or an upgrade turns it off. */}}
 {{- $left := include "roadstead.leftBehind" $ | fromJson }}
 
-{{- /* The CRDs stay, and must stop calling intake, and its Workloads have a finalizer. */}}
+{{- /* The CRDs stay, and must stop calling intake, and Workloads and ClusterQueues have a finalizer. */}}
 {{- if or .Values.hub.enabled $left.hub }}
 {{- $converted := list }}
 {{- range splitList "\n---\n" (.Files.Get "files/crds.yaml") }}
@@ -12,6 +12,7 @@
 {{- end }}
 {{- $rules := list
   (dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions") "resourceNames" $converted "verbs" (list "get" "patch"))
+  (dict "apiGroups" (list "kueue.x-k8s.io") "resources" (list "clusterqueues") "verbs" (list "list" "patch"))
   (dict "apiGroups" (list "kueue.x-k8s.io") "resources" (list "workloads") "verbs" (list "list" "patch" "delete")) }}
 {{- include "roadstead.cleanUp" (list $ "unhook" $rules (list "unhook" "--webhook-service=roadstead-webhook") (empty $left.hub | ternary "roadstead-intake" "")) }}
 {{- end }}

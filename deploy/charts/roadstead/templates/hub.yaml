@@ -1,6 +1,9 @@
 {{- if .Values.hub.enabled }}
 {{- include "roadstead.account" (list $ "intake") }}
 {{- include "roadstead.rights" (list $ "intake" "hub.yaml" .Values.hub.extraRules) }}
+{{- if .Values.hub.deleteDeactivatedJobs }}
+{{- include "roadstead.rights" (list $ "intake" "hub-retention.yaml" list) }}
+{{- end }}
 {{- include "roadstead.webhookService" (list $ "intake" "roadstead-webhook") }}
 
 {{- if .Values.hub.crds }}

@@ -316,7 +316,12 @@ class Forest:
 
 def _tree_sources(catalog: Catalog, in_use: Iterable[str]) -> dict[tuple[str, str], _TreeSource]:
     queues = [
-        (item, catalog.tenant_problem(item.key) or catalog.queue_problem(item.body.spec))
+        (
+            item,
+            catalog.termination(item.key)
+            or catalog.tenant_problem(item.key)
+            or catalog.queue_problem(item.body.spec),
+        )
         for item in catalog.every("ClusterQueue")
     ]
     queues += [

@@ -13,6 +13,7 @@ from roadstead.admission.cache.tree_state import KeptRoom, TreeState
 from roadstead.admission.cache.usage_history import UsageHistory
 from roadstead.admission.eligible_clusters import NO_BOOKING
 from roadstead.admission.workload import HOLDS_QUOTA, State, WorkloadInfo
+from roadstead.api.resources import WORKLOADS
 from roadstead.jobs.queue_rules import NOT_PREEMPTIBLE
 
 _COUNTED_AHEAD = (State.QUOTA_RESERVED, State.AWAITING_VICTIMS, State.PREEMPTION_GATED)
@@ -204,7 +205,9 @@ class Cache:
             del there.jobs[job]
         if worker is not None:
             self.room_version += 1
-            if is_ahead and worker.tree.preempts and NOT_PREEMPTIBLE not in job.rule_flags:
+            # An agent does not know of external Workloads, so it cannot preempt them.
+            is_preemptible = NOT_PREEMPTIBLE not in job.rule_flags and job.kind != WORKLOADS.kind
+            if is_ahead and worker.tree.preempts and is_preemptible:
                 worker.preemptible.change(sign, job.priority, job.created, on_worker)
 
     def _may_be_preempted(self, job: WorkloadInfo, queue: QueueNode, tree: TreeState) -> bool:

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from roadstead.api.annotations import check_lost_seconds, read_dispatcher
 from roadstead.api.kueue.feature_gates import DISABLE_PODS_READY, check_gates
+from roadstead.api.kueue.frameworks import check_framework, read_external
 from roadstead.api.meta import check_dns_label, check_label_key, check_name
 from roadstead.api.parsing.decode import Partial, Strict
 from roadstead.api.parsing.quantity import Quantity, parse_duration, parse_signed_quantity
@@ -59,8 +60,18 @@ class AdmissionFairSharing(Strict, frozen=True):
 
 class Integrations(Strict, frozen=True):
     frameworks: tuple[str, ...] | None = None
-    external_frameworks: Any = None
+    external_frameworks: tuple[str, ...] = ()
     label_keys_to_copy: tuple[str, ...] = ()
+
+    def is_external(self, api_version: str, kind: str) -> bool:
+        """Whether its own controller makes the Workloads of a kind, in whichever version."""
+        group = api_version.rpartition("/")[0]
+        listed = map(read_external, self.external_frameworks)
+        return any((version.rpartition("/")[0], name) == (group, kind) for version, name in listed)
+
+
+class ExternalFramework(Strict, frozen=True):
+    name: str
 
 
 class IncrementalSettings(Strict, frozen=True):
@@ -73,7 +84,7 @@ class MultiKueueSettings(Strict, frozen=True):
     origin: str = ""
     cluster_profile: Any = None
     worker_lost_timeout: str | None = None
-    external_frameworks: Any = None
+    external_frameworks: tuple[ExternalFramework, ...] = ()
     incremental_dispatcher_config: IncrementalSettings = IncrementalSettings()
 
     @property
@@ -83,7 +94,7 @@ class MultiKueueSettings(Strict, frozen=True):
 
 class WorkloadRetention(Strict, frozen=True):
     after_finished: str | None = None
-    after_deactivated_by_kueue: Any = None
+    after_deactivated_by_kueue: str | None = None
 
 
 class RetentionPolicies(Strict, frozen=True):
@@ -95,6 +106,11 @@ class RetentionPolicies(Strict, frozen=True):
         return (
             None if text is None else parse_duration(text, "objectRetentionPolicies.workloads.afterFinished")
         )
+
+    @property
+    def deactivated_seconds(self) -> float | None:
+        text, field = self.workloads.after_deactivated_by_kueue, "afterDeactivatedByKueue"
+        return None if text is None else parse_duration(text, f"objectRetentionPolicies.workloads.{field}")
 
 
 class DeviceClassMapping(Strict, frozen=True):
@@ -201,21 +217,12 @@ class Configuration(Strict, frozen=True):
 def check_configuration(settings: Configuration) -> list[str]:
     check_dns_label(settings.namespace, "namespace")
     read_dispatcher(settings.multi_kueue.dispatcher_name, "multiKueue.dispatcherName")
-    unsupported = {
-        "integrations.externalFrameworks": settings.integrations.external_frameworks,
-        "multiKueue.externalFrameworks": settings.multi_kueue.external_frameworks,
-        "objectRetentionPolicies.workloads.afterDeactivatedByKueue": (
-            settings.object_retention_policies.workloads.after_deactivated_by_kueue
-        ),
-    }
     notes = check_gates(settings.feature_gates)
-    _ = settings.readiness, settings.object_retention_policies.finished_seconds
+    retention = settings.object_retention_policies
+    _ = settings.readiness, retention.finished_seconds, retention.deactivated_seconds
     check_lost_seconds(settings.multi_kueue.lost_seconds, "multiKueue.workerLostTimeout")
     settings.managed_jobs_namespace_selector.check("managedJobsNamespaceSelector")
-    for field, is_set in unsupported.items():
-        if is_set:
-            hint = ", and add the kind with a JobKind" if field.endswith("externalFrameworks") else ""
-            raise InvalidError(field, f"this setting is not supported; remove it{hint}")
+    notes += _check_frameworks(settings)
     _check_transformations(settings.resources.transformations)
     _check_device_classes(settings.resources.device_class_mappings)
     strategies = settings.fair_sharing.preemption_strategies if settings.fair_sharing else ()
@@ -230,6 +237,20 @@ def check_configuration(settings: Configuration) -> list[str]:
             raise InvalidError("admissionFairSharing.usageSamplingInterval", "must be greater than 0")
     if settings.multi_kueue.worker_lost_timeout:
         notes.append(f"multiKueue.workerLostTimeout {ONLY_IF_REQUEUED}")
+    return notes
+
+
+def _check_frameworks(settings: Configuration) -> list[str]:
+    for index, name in enumerate(settings.integrations.frameworks or ()):
+        check_framework(name, f"integrations.frameworks[{index}]")
+    for index, name in enumerate(settings.integrations.external_frameworks):
+        read_external(name, f"integrations.externalFrameworks[{index}]")
+    notes = []
+    for index, each in enumerate(settings.multi_kueue.external_frameworks):
+        read_external(each.name, f"multiKueue.externalFrameworks[{index}].name")
+        notes.append(
+            f"multiKueue.externalFrameworks: {each.name} is sent to workers only if a JobKind describes it"
+        )
     return notes
 
 

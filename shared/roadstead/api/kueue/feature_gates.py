@@ -29,9 +29,10 @@ ALWAYS_ON = frozenset(
         "TopologyAwareScheduling",
     }
 )
-# Kueue has these off by default, so `false` must be accepted.
+# Kueue has these off by default, or had until lately, so `false` must be accepted.
 ON_REGARDLESS = frozenset(
     {
+        "AdmissionGatedBy",
         "MultiKueueManagerQuotaAutomation",
         "MultiKueueOrchestratedPreemption",
         "SparkApplicationIntegration",
@@ -55,7 +56,6 @@ ALWAYS_OFF = frozenset(
 # Kueue has these on by default, or had until lately, so `true` must be accepted.
 OFF_REGARDLESS = frozenset(
     {
-        "AdmissionGatedBy",
         "ElasticJobsViaWorkloadSlices",
         "KueueDRAIntegrationExtendedResource",
         "KueueDRAIntegrationPartitionableDevices",

@@ -17,6 +17,7 @@ from roadstead.kube.webhook.owners import Owners
 from roadstead.kube.webhook.pod_counts import PodCounts
 from roadstead.webhook import children
 from roadstead.webhook.children import Child
+from roadstead.webhook.external_owners import has_external_owner
 from roadstead.webhook.review import Review, WebhookContext
 
 
@@ -65,6 +66,10 @@ class JobReviewer:
         """None for the pod of a job that is not queued, which is left alone as its job is."""
         registry, review = self._context.registry, self._review(item)
         owners = await self._owners.of(without(item, ("metadata", "annotations", OWN_WORKLOAD)), registry)
+        if self._has_external_owner(owners):
+            return (
+                None if await self._owners.is_maker(request["userInfo"], item, owners, registry) else review
+            )
         job = children.queued_job(owners, registry)
         is_jobs_pod = children.is_pod(item) and any(children.job_kind(each, registry) for each in owners)
         if not (job or (is_jobs_pod and not _is_labelled(item))):
@@ -73,12 +78,20 @@ class JobReviewer:
             return review
         return Child(registry, review.kind, owners, job) if job else None
 
-    async def _rules_for_stored(self, old: Manifest) -> Review | Child:
+    async def _rules_for_stored(self, old: Manifest) -> Review | Child | None:
         """Owners are taken from the object as it was, so that no edit can make a job into a child."""
         registry, review = self._context.registry, self._review(old)
         owners = await self._owners.of(old, registry)
+        if self._has_external_owner(owners):
+            return None
         job = children.queued_job(owners, registry)
         return Child(registry, review.kind, owners, job) if job else review
+
+    def _has_external_owner(self, owners: list[Manifest]) -> bool:
+        context = self._context
+        return context.has_workloads and has_external_owner(
+            owners, context.catalog.settings, context.registry
+        )
 
     def _review(self, item: Manifest) -> Review:
         if (kind := self._context.registry.kinds.get(item["kind"])) is None:

@@ -67,7 +67,10 @@ class WebhookServer:
         return self._is_on(kind) and self.scope.selector().matches(labels)
 
     def _is_on(self, kind: JobAdapter) -> bool:
-        frameworks = self._context.catalog.settings.integrations.frameworks
+        integrations = self._context.catalog.settings.integrations
+        if kind.framework and integrations.is_external(kind.resource.api_version, kind.resource.kind):
+            return False
+        frameworks = integrations.frameworks
         return frameworks is None or kind.framework in ("", *frameworks)
 
     def endpoint(self, registered: Manifest | None = None) -> Endpoint:
