@@ -21,6 +21,7 @@ from roadstead.bus.restart_loop import lead_until_deposed, run_with_restarts
 from roadstead.errors import RoadsteadError
 from roadstead.faults import describe, setting_aside
 from roadstead.fleet.worker_config import WorkerConfig
+from roadstead.jobs.members import Members
 from roadstead.jobs.registry import JobRegistry
 from roadstead.protocol.machine import Effect
 from roadstead.protocol.messages import (
@@ -240,6 +241,9 @@ class Agent:
             self.deliver(events.CallFailed(call, why, clock.now()))
 
     async def _call_executor(self, call: ExecutorCall) -> str | Observation | None:
+        if call.action == "update":
+            await self._executor.update_members(call.key, call.manifest, call.config_maps, call.in_place)
+            return None
         if call.in_place is not None:
             return await self._executor.admit_in_place(call.key, call.in_place)
         if call.action == "create":
@@ -286,6 +290,12 @@ class Agent:
 
     def report_of(self, key: str) -> Report | None:
         return self._machine.report_of(key)
+
+    def is_in_place(self, key: str) -> bool:
+        return self._machine.is_in_place(key)
+
+    def members_of(self, key: str) -> Members | None:
+        return self._machine.members_of(key)
 
     def charged_job(self, key: str) -> JobSummary | None:
         return self._machine.charged_job(key)

@@ -9,6 +9,7 @@ from roadstead.admission.reasons import Reason, sentence
 from roadstead.api.kueue.types import ProvisioningRequestConfigSpec
 from roadstead.api.parsing.documents import Manifest
 from roadstead.errors import RoadsteadError
+from roadstead.jobs.members import Ending, Members
 from roadstead.jobs.pod_set import PodPatch
 from roadstead.jobs.references import ObjectReference
 from roadstead.jobs.registry import JobRegistry
@@ -49,6 +50,11 @@ class Observation(msgspec.Struct, frozen=True):
     status: Manifest = {}
     node_failure: NodeFailure | None = None
     """With an outcome: the failure of a pod that brought it about, if that may be the node's doing."""
+    endings: dict[str, Ending] = {}
+    """With `pod_statuses`, by the id of a pod group's member."""
+    pod_statuses: dict[str, Manifest] = {}
+    needs_update: bool = False
+    """The group has a pod to start or to delete."""
 
 
 FINISHED = Observation(reason="Finished", interrupted=True)
@@ -111,6 +117,7 @@ class InPlaceAdmission(msgspec.Struct, frozen=True):
     patches: dict[str, PodPatch]
     labels: dict[str, str]
     annotations: dict[str, str]
+    members: Members | None = None
 
 
 class CannotRunError(RoadsteadError):
@@ -152,6 +159,12 @@ class Observer(Protocol):
     def job_of(self, key: str) -> JobSummary | None:
         """None unless the run is live, and its grant or its report has been read."""
 
+    def is_in_place(self, key: str) -> bool:
+        """The run is live, and its owner created its objects in this cluster."""
+
+    def members_of(self, key: str) -> Members | None:
+        """Of a live run of pods, if the manager or the agent keeps track of them."""
+
     def charged_job(self, key: str) -> JobSummary | None:
         """A running job, with as many pods as it has quota for. None if it runs in place."""
 
@@ -186,6 +199,12 @@ class Executor(Protocol):
 
     async def start(self, key: str, object_uid: str) -> None:
         """Let it run, or adopt it if it already does, and from now on report it to the observer."""
+
+    async def update_members(
+        self, key: str, manifest: Manifest, config_maps: list[Manifest], in_place: InPlaceAdmission | None
+    ) -> None:
+        """Start the pods that have joined a running group, and delete those that have left it."""
+        return
 
     async def stop(self, key: str) -> Observation:
         """Returns when its pods are gone: with its result if it has one, else as stopped."""

@@ -1,9 +1,12 @@
 """How an attempt record begins and ends."""
 
+from itertools import islice
+
 from msgspec.structs import replace
 
 from roadstead.admission.reasons import Reason, joined, shortened
 from roadstead.api.kueue.configuration import RequeuingStrategy
+from roadstead.jobs.kinds.pod import MAX_MEMBERS
 from roadstead.jobs.queue_rules import NOT_PREEMPTIBLE
 from roadstead.jobs.registry import BUILT_IN_KINDS
 from roadstead.protocol.nodes import (
@@ -60,13 +63,22 @@ def begin(reservation: Reservation, last: Attempt | None, cluster: str, now: flo
         timeouts=last.timeouts if last and is_same_activation else 0,
         backoffs=last.backoffs if last and is_same_activation else {},
         failed_nodes=last.failed_nodes if last and is_same_activation else (),
+        ended_members=last.ended_members if last else {},
         traceparent=reservation.traceparent,
     )
 
 
+def with_ended_members(attempt: Attempt, report: Report) -> Attempt:
+    """A report has the earlier attempts' too, for as long as they are members."""
+    if report.members is None:
+        return attempt
+    endings = islice(report.members.endings.items(), MAX_MEMBERS)
+    return replace(attempt, ended_members={key[:253]: ending for key, ending in endings})
+
+
 def as_reported(attempt: Attempt, report: Report) -> Attempt:
     """Update an open attempt from its agent's report, within limits that keep the record small."""
-    names = {each.name for each in attempt.admission.pod_sets}
+    attempt, names = with_ended_members(attempt, report), {each.name for each in attempt.admission.pod_sets}
     pods_still_needed = {
         name: count
         for name, count in report.pods_still_needed.items()
@@ -161,6 +173,7 @@ def end_reported(
     A job that finished while it was being evicted keeps its result.
     """
     assert report.outcome is not None
+    attempt = with_ended_members(attempt, report)
     if eviction is not None and report.outcome in ("stopped", "rejected"):
         if eviction.reason == UNSCHEDULABLE:
             why: dict[str, Reason] = {attempt.cluster: "the job's pods found no node there"}

@@ -1,6 +1,7 @@
 """Takes each reservation through its attempt: offer, grant, perhaps revoke, close."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -139,6 +140,8 @@ class DispatchMachine(Machine):
         self._failed_jobs: set[str] = set()
         self._grants: dict[str, str] = {}
         """By run key, the state that this leader last wrote for the grant of each current attempt."""
+        self._group_grants: dict[str, tuple[int, float]] = {}
+        """By run key, the sequence of a pod group's grant and the revision of the members that it has."""
         self._writing: dict[str, Record] = {}
         """By UID, the write that is in flight. A job is not reconciled until that has been answered."""
         self._open: dict[str, set[str]] = defaultdict(set)
@@ -213,6 +216,7 @@ class DispatchMachine(Machine):
         if old is not None and old.ending is None and (attempt.ending or attempt.number != old.number):
             self._open[old.cluster].discard(uid)
             self._grants.pop(key := old.key, None)
+            self._group_grants.pop(key, None)
             if (report := self._reports.pop((old.cluster, key), None)) is not None:
                 self._late.note(attempt, old.cluster, key, report)
         if attempt.ending is None:
@@ -226,8 +230,13 @@ class DispatchMachine(Machine):
                 self._effects.append(Fetch(REPORTS, run_subject(REPORTS, attempt.cluster, attempt.key)))
 
     def _on_grant(self, subject: str, seq: int, grant: Grant | None) -> None:
-        uid = uid_of(parse_run_subject(subject)[1])
+        uid = uid_of(key := parse_run_subject(subject)[1])
         self._sweeper.note(GRANTS, uid, subject, seq)
+        workload, attempt = self._workloads.live.get(uid), self._attempt(uid)
+        if workload and workload.group and attempt and attempt.key == key and attempt.ending is None:
+            revision = grant.members.revision if grant and grant.members else 0
+            # One that has been revoked must never be granted again.
+            self._group_grants[key] = (seq, revision if not grant or grant.state == "granted" else math.inf)
         if grant is not None and grant.state == "discarded":
             self._sweeper.note_answered(subject)
         self._dirty.add(uid)
@@ -480,7 +489,7 @@ class DispatchMachine(Machine):
             self._dispatcher.drop(reservation.uid)
             outcome = GiveBack(reservation.eviction) if reservation.eviction else None
         else:
-            outcome = self._dispatcher.place(workload, reservation, last, now)
+            outcome = self._dispatcher.place(workload.after(last), reservation, last, now)
         if isinstance(outcome, str) and workload is not None:
             lost_after, fence_after = deadlines(
                 workload.if_lost, reservation.admission.queue, self._objects.catalog
@@ -522,7 +531,13 @@ class DispatchMachine(Machine):
             if reservation is not None and written is None and not self._store.starts_nothing:
                 self._grant(attempt, reservation, now)
         else:
-            self._follow_report(attempt, report, now)
+            self._follow_report(attempt, reservation, report, now)
+
+    def _has_new_members(self, attempt: Attempt) -> bool:
+        workload = self._workloads.live.get(attempt.uid)
+        if workload is None or workload.group is None or self._store.starts_nothing:
+            return False
+        return workload.group.revision > self._group_grants.get(attempt.key, (0, 0))[1]
 
     def _check_health(self, attempt: Attempt, report: Report, now: float) -> Eviction | None:
         health = self._dispatcher.health
@@ -532,11 +547,15 @@ class DispatchMachine(Machine):
             return None
         return Eviction(NODES_CLEARED, "Its pods waited, and stayed off nodes that work again.", now)
 
-    def _follow_report(self, attempt: Attempt, report: Report, now: float) -> None:
+    def _follow_report(
+        self, attempt: Attempt, reservation: Reservation | None, report: Report, now: float
+    ) -> None:
         knows_nodes = attempt.cluster in self._dispatcher.index.nodes
         reported = attempts.as_reported(attempt, report)
         if (reported := attempts.with_node_waits(reported, report, now, knows_nodes=knows_nodes)) != attempt:
             self._write_attempt(reported)
+        elif reservation is not None and self._has_new_members(attempt):
+            self._grant(attempt, reservation, now)
 
     def _end_as_reported(
         self, attempt: Attempt, report: Report, eviction: Eviction | None, now: float
@@ -562,6 +581,7 @@ class DispatchMachine(Machine):
         if (grant_preview := self._manifests.grant_preview(workload, reservation)) is None:
             return
         self._manifests.forget(attempt.uid)
+        workload = workload.after(attempt)
         job = self._dispatcher.job_summary(workload, reservation, attempt)
         grant = replace(
             grant_preview,
@@ -570,13 +590,14 @@ class DispatchMachine(Machine):
                 attempt, job.namespace, now, may_try=job.node_failure_retries > 0
             ),
             provisioning=Provisioning.of(self._objects.catalog, reservation.admission),
+            members=workload.group,
         )
         if encoded_size(grant) > MAX_RECORD_BYTES:  # Its queue may have grown since it was submitted.
             reason = "its manifest, ConfigMaps, labels and flavors together are too large to send"
             self._write_attempt(attempts.end_deactivated(attempt, reason, now))
-        # It is written only if the subject is empty, so it can never overwrite a revocation.
+        # It is written only to an empty subject or over the group's last grant, so never over a revocation.
         else:
-            self._write_grant(attempt, grant, 0)
+            self._write_grant(attempt, grant, self._group_grants.get(attempt.key, (0, 0))[0])
 
     def _revoke(self, attempt: Attempt, *, abandoned: bool) -> None:
         """The agent keeps a failed job's objects, unless the grant is `abandoned`."""

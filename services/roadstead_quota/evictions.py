@@ -3,7 +3,13 @@
 import math
 
 from roadstead.api.catalog import Catalog
-from roadstead.protocol.records import Attempt, Eviction, Reservation, WorkloadRecord
+from roadstead.protocol.records import (
+    WAITING_FOR_REPLACEMENTS,
+    Attempt,
+    Eviction,
+    Reservation,
+    WorkloadRecord,
+)
 
 
 def deadline(workload: WorkloadRecord, attempt: Attempt) -> float:
@@ -35,6 +41,8 @@ def reason_to_stop(
             return Eviction("Deactivated", message, now, cause="AdmissionCheck")
     if not workload.active or workload.activation != reservation.activation:
         return Eviction("Deactivated", "The workload was deactivated.", now)
+    if attempt is None and workload.group is not None and workload.group.awaited:
+        return Eviction(WAITING_FOR_REPLACEMENTS, "A pod was deleted before the group had started.", now)
     if attempt is not None and now >= deadline(workload, attempt):
         message = f"It reached its maximum run time of {workload.max_run_seconds:.0f}s and was deactivated."
         return Eviction("Deactivated", message, now, cause="MaximumExecutionTimeExceeded", deactivates=True)

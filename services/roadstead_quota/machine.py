@@ -270,6 +270,7 @@ class QuotaMachine(Machine):
         job, attempt = self.engine.jobs.get(uid), self.attempts.get(uid)
         reservation = self.ledger.reservations.get(uid)
         is_open = attempt is not None and attempt.ending is None
+        workload = workload and workload.after(attempt)
         if self._is_standby and (reservation or is_open):
             workload = reservation = None
         elif attempt and is_open and (reservation is None or reservation.attempt < attempt.number):
@@ -322,6 +323,8 @@ class QuotaMachine(Machine):
 
     def _may_wait(self, workload: WorkloadRecord, attempt: Attempt | None, now: float) -> bool:
         if (attempt and attempt.result) or workload.missing_members or not is_active(workload, attempt):
+            return False
+        if workload.group is not None and workload.group.awaited:
             return False
         if (retry_at := max(retry_time(workload), requeue_time(workload, attempt))) > now:
             self._dirty.add_at(retry_at, workload.uid)

@@ -101,7 +101,9 @@ class World:
 
     def apply(self, *manifests):
         for item in read_items(read_documents(json.dumps(manifests).encode()), "", "key", self.view.registry):
-            for change in Planner(self.view, self).plan([item]):
+            stored = self.records[streams.WORKLOADS].items() if "Pod" in item.title else ()
+            groups = {record.key: (seq, record) for seq, (_, record) in stored if record.members}
+            for change in Planner(self.view, self, None, groups).plan([item]):
                 assert change.write is None or self._store(change.write)
 
     def workload(self, name):

@@ -1,5 +1,7 @@
 """Takes a granted run that has room as far as its object: first its nodes, if they must be asked for."""
 
+from msgspec.structs import replace
+
 from roadstead.admission.types import Admission
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.protocol.machine import DirtyKeys
@@ -15,7 +17,7 @@ from roadstead_agent.core.run_state import Run, StopRequest
 
 
 class Creation:
-    """Works out the next call for a run that has no object yet."""
+    """Works out the next call for a run that has no object yet, or that lacks some of its pods."""
 
     def __init__(self, manifests: ManifestBuilder, fit: NodeFit, *, may_provision: bool) -> None:
         """Only a Kubernetes worker `may_provision`, and not one whose own Kueue does that."""
@@ -23,6 +25,13 @@ class Creation:
         self.fit = fit
         self.provisioner = Provisioner()
         self._may_provision = may_provision
+
+    def update_call(self, run: Run, admission: Admission, config: WorkerConfig) -> ExecutorCall:
+        """For a pod group that runs, and whose members have changed."""
+        assert run.job is not None and run.grant is not None
+        avoided = self.fit.nodes_to_avoid(run.job, run.grant.node_rules)
+        patches = self.manifests.patches(run, admission, avoided, config)
+        return replace(self.manifests.create_call(run, admission, patches, config), action="update")
 
     def next_call(
         self, run: Run, admission: Admission, config: WorkerConfig, dirty: DirtyKeys, now: float

@@ -11,13 +11,13 @@ from roadstead_agent.executor import InPlaceAdmission, NodeRequest
 class ExecutorCall(Effect, frozen=True):
     """One call to the executor about one run. Answered by `CallReturned` or `CallFailed`."""
 
-    action: Literal["provision", "create", "start", "stop", "keep", "remove"]
+    action: Literal["provision", "create", "start", "update", "stop", "keep", "remove"]
     key: str
     manifest: Manifest = {}
     config_maps: list[Manifest] = []
     object_uid: str = ""
     in_place: InPlaceAdmission | None = None
-    """For `create`, instead of a manifest, if the job's object is in the cluster already."""
+    """For `create` and `update`, instead of a manifest, if the job's object is in the cluster already."""
     request: NodeRequest | None = None
     """For `provision`."""
 

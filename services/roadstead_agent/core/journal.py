@@ -34,7 +34,7 @@ def entry_for(workload: str, report: Report) -> JournalEntry:
     status = report.status if report.outcome is not None else {}
     slim = replace(report, message=report.message[:_LONGEST_MESSAGE], status=status, postmortem=None)
     if encoded_size(slim) > _LARGEST_ENTRY_BYTES:
-        slim = replace(slim, status={}, job=None, admission=None, detail=None)
+        slim = replace(slim, status={}, job=None, admission=None, detail=None, members=None, pod_statuses={})
     return JournalEntry(workload, slim)
 
 

@@ -22,7 +22,7 @@ from roadstead.api.parsing.quantity import LARGEST
 from roadstead.api.pod_objects import MAX_POD_SETS
 from roadstead.errors import InvalidError
 from roadstead.fleet.worker_config import WorkerConfig
-from roadstead.jobs import cluster_native
+from roadstead.jobs import cluster_groups, cluster_native
 from roadstead.jobs.labels import ADMISSION, MEMBERS_LABEL, annotations_of, key_of, labels_of
 from roadstead.jobs.paths import without
 from roadstead.jobs.pod_set import PodSet
@@ -35,9 +35,11 @@ from roadstead.protocol.records import (
     LocalUsage,
     Report,
     SourceObjects,
+    attempt_number_of,
     run_key,
 )
 from roadstead_agent.core.effects import PostEvent
+from roadstead_agent.core.local_groups import LocalGroup
 from roadstead_agent.core.runs import Runs
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ class _Local:
     items: list[Manifest]
     summary: JobSummary | None = None
     """While it is in the engine, or runs."""
+    group: LocalGroup | None = None
     attempt: int = 1
     timeouts: int = 0
     not_before: float = 0.0
@@ -123,6 +126,8 @@ class LocalJobs:
             with self._setting_aside(name, now):
                 if local.summary is None or not self._runs.knows(local.summary.key):
                     waiting += [name] * self._reconcile(name, local, config, now)
+                elif local.group is not None:
+                    self._follow_running_group(local, local.summary, config, now)
                 elif self._runs.is_running(local.summary.key) and _is_resized(
                     local.summary, local.items, config
                 ):
@@ -132,6 +137,27 @@ class LocalJobs:
                 self._explain(name, self._jobs[name], explainer, now)
         effects, self._effects = self._effects, []
         return effects
+
+    def _follow_running_group(self, local: _Local, job: JobSummary, config: WorkerConfig, now: float) -> None:
+        assert local.group is not None
+        if not self._runs.is_running(job.key) or (before := self._runs.live[job.key].members) is None:
+            return
+        local.group.members = before
+        if not self._keeps_its_group(local, config, now):
+            self._runs.stop(job.key, "Deleted", "Its pods have gone.")
+        elif local.group.members.revision != before.revision:
+            self._runs.admit_local(job, local.group.members)
+
+    def _keeps_its_group(self, local: _Local, config: WorkerConfig, now: float) -> bool:
+        """False if it has no pods, or they are to be queued afresh."""
+        if local.group is None or not local.items:
+            return False
+        if cluster_groups.starts_anew(followed := local.group.follow(local.items, config.registry)):
+            return False
+        for pod in local.items:
+            if why := followed.left_out.get(pod["metadata"]["name"]):
+                self._effects.append(PostEvent(pod, "NotQueued", why, str(int(now // _REPEAT_SECONDS))))
+        return True
 
     @contextmanager
     def _setting_aside(self, name: str, now: float) -> Iterator[None]:
@@ -146,8 +172,10 @@ class LocalJobs:
     def _on_run_ended(self, name: str, report: Report, config: WorkerConfig, now: float) -> None:
         local = self._jobs[name]
         assert local.summary is not None and local.summary.source is not None
+        if local.group is not None and report.members is not None:
+            local.group.members = report.members
         if report.outcome in RESULTS:
-            local.finished = local.summary.source.uids
+            local.finished, local.group = local.group.uids if local.group else local.summary.source.uids, None
         else:
             why = _for_owner(report.detail or report.message, name)
             self._post_event(local, "Evicted", f"{report.reason}: {why}", now)
@@ -185,13 +213,17 @@ class LocalJobs:
         elif self._is_blocked(summary):
             self.dirty.add_at(now + _RETRY_SECONDS / 5, name)
         else:
-            self._runs.admit_local(summary)
+            self._runs.admit_local(summary, local.group.members if local.group else None)
             self._post_event(local, "Admitted", "It has quota on this cluster", now)
         return False
 
     def _read(self, name: str, local: _Local, config: WorkerConfig, now: float) -> JobSummary | None:
-        kind = config.registry.kinds.get(name.split("/")[1])
+        has_run = local.group is not None and local.group.queued_as.attempt < local.attempt
+        if has_run and local.group is not None and self._keeps_its_group(local, config, now):
+            return local.group.rest(local.attempt)
+        kind, local.group = config.registry.kinds.get(name.split("/")[1]), None
         items = cluster_native.queueable(kind, local.items) if kind else []
+        items = cluster_groups.first_pods(items) if kind and kind.is_group else items
         if kind is None or not items or set(cluster_native.uids_of(items)) & set(local.finished):
             return None
         # Another controller runs such a job. Admitting it would preempt others again and again, for nothing.
@@ -202,11 +234,17 @@ class LocalJobs:
         )
         if decline_reason := config.decline_reason(summary):
             raise InvalidError("", f"this cluster cannot run it: {decline_reason}")
+        job = cluster_native.read_direct(items, config.registry) if kind.is_group else None
+        if members := job and cluster_groups.members_of(job, items):
+            local.group = LocalGroup(summary, members)
+            self._keeps_its_group(local, config, now)
         return summary
 
     def _resume(self, name: str, local: _Local, config: WorkerConfig, now: float) -> bool:
         """After a restart, restores a run from the admission in its objects. False if there is none."""
         items = [item for item in local.items if ADMISSION in annotations_of(item)]
+        latest = max(map(key_of, items), key=attempt_number_of, default="")
+        items = [item for item in items if key_of(item) == latest]  # A pod may have ended in an earlier one.
         kind = config.registry.kinds.get(name.split("/")[1])
         if not items or kind is None or all(cluster_native.is_finished(kind, item) for item in items):
             return False
@@ -228,7 +266,10 @@ class LocalJobs:
             return False
         local.summary = replace(_resumed(items, admission, config, now), uid=uid, attempt=local.attempt)
         self._names[local.summary.key] = name
-        self._runs.resume_local(local.summary, admission)
+        if kind.is_group and (group := LocalGroup.resumed(local.summary, items, config.registry)):
+            local.group, local.summary = group, group.queued_as
+            self.dirty.add(name)
+        self._runs.resume_local(local.summary, admission, local.group.members if local.group else None)
         return True
 
     def _explain(self, name: str, local: _Local, explainer: Explainer, now: float) -> None:

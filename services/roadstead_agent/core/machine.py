@@ -17,6 +17,7 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.errors import RoadsteadError
 from roadstead.faults import describe, setting_aside
 from roadstead.fleet.worker_config import WorkerConfig
+from roadstead.jobs.members import Members
 from roadstead.protocol.machine import Effect, Input, Machine, Write
 from roadstead.protocol.messages import OfferBatch, Query, offers_subject
 from roadstead.protocol.nodes import PROVISIONING
@@ -107,7 +108,7 @@ class AgentMachine(Machine):
         self._applied_config: WorkerConfig | None = None
         self._unapplied_nodes: NodeSnapshot | None = None
         self._subject = CLUSTERS.subject(name_token(cluster))
-        self._record = record
+        self._record = replace(record, follows_members=True)
         self._announced: ClusterRecord | None = None
         self._announcing = False
         self._has_stepped = False
@@ -379,6 +380,13 @@ class AgentMachine(Machine):
         run = self._runs.live.get(key)
         return run.reports.latest if run else None
 
+    def is_in_place(self, key: str) -> bool:
+        return key in self._runs.live and self._manifests.is_in_place(self._runs.live[key])
+
+    def members_of(self, key: str) -> Members | None:
+        run = self._runs.live.get(key)
+        return run.members if run else None
+
     def admission_of(self, key: str) -> Admission | None:
         job = self._engine.jobs.get(key)
         return job.admission if job and self.is_running(key) else None
@@ -386,7 +394,7 @@ class AgentMachine(Machine):
     def charged_job(self, key: str) -> JobSummary | None:
         """A running job, with as many pods as it has quota for. None if it runs in place."""
         job, admission = self.job_of(key), self.admission_of(key)
-        if job is None or admission is None or self._manifests.is_in_place(self._runs.live[key]):
+        if job is None or admission is None or self.is_in_place(key):
             return None
         counts = {each.name: each.count for each in admission.pod_sets}
         pod_sets = (replace(each, count=counts.get(each.name, each.count)) for each in job.pod_sets)

@@ -9,11 +9,13 @@ from roadstead.api.meta import TENANT_LABEL
 from roadstead.api.parsing.documents import Manifest
 from roadstead.errors import InvalidError
 from roadstead.fleet.worker_config import WorkerConfig
+from roadstead.jobs.kinds.pod import with_members_to_run
 from roadstead.jobs.labels import (
     ADMISSION,
     CLUSTER_LABEL,
     CLUSTER_QUEUE_LABEL,
     FENCE_LABEL,
+    LOCAL_GROUP,
     LOCAL_QUEUE_LABEL,
     POD_SET_LABEL,
     run_labels,
@@ -23,6 +25,7 @@ from roadstead.jobs.submission import with_labels
 from roadstead.protocol.records import Grant, JobSummary
 from roadstead_agent.core.admitter import Admitter
 from roadstead_agent.core.effects import ExecutorCall
+from roadstead_agent.core.local_groups import group_annotation
 from roadstead_agent.core.run_state import Run
 from roadstead_agent.executor import CannotRunError, InPlaceAdmission, NodeRequest
 
@@ -95,11 +98,12 @@ class ManifestBuilder:
         if self.is_in_place(run):
             # A local run has no stored report, so a restarted agent reads its admission from the object.
             annotations = {ADMISSION: msgspec.json.encode(admission).decode()} if run.is_local else {}
-            return ExecutorCall(
-                "create", run.key, in_place=InPlaceAdmission(job, patches, self.labels(job), annotations)
-            )
+            if run.is_local and run.members is not None:
+                annotations[LOCAL_GROUP] = group_annotation(job, run.members)
+            in_place = InPlaceAdmission(job, patches, self.labels(job), annotations, run.members)
+            return ExecutorCall("create", run.key, in_place=in_place)
         try:
-            manifest = self._manifest(job, grant, patches, config)
+            manifest = self._manifest(job, replace(grant, members=run.members), patches, config)
         except (InvalidError, KeyError) as error:
             message = f"it reads the {job.kind} otherwise than the manager did: {error}"
             raise CannotRunError("rejected", "CannotCreate", message) from None
@@ -121,5 +125,8 @@ class ManifestBuilder:
         # The cluster's allowed kinds and namespaces were checked against the summary, not the manifest.
         if named != (job.kind, job.namespace, job.name):
             raise InvalidError("metadata", "it is not the job that was offered")
-        manifest = config.registry.kinds[job.kind].place(manifest, patches, config.registry)
+        kind = config.registry.kinds[job.kind]
+        if kind.is_group and grant.members is not None:
+            manifest = with_members_to_run(manifest, grant.members)
+        manifest = kind.place(manifest, patches, config.registry)
         return self._admitter.prepare(manifest, job, config)

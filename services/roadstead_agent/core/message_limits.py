@@ -42,7 +42,8 @@ def _is_shallow(value: object, depth: int = _DEEPEST_STATUS) -> bool:
 def bounded_report(report: Report) -> Report:
     """A final report can always be cut to fit. Any other needs its job and admission, so it may raise."""
     if encoded_size(report) > MOST_MESSAGE_BYTES:
-        report = replace(report, status={}, postmortem=None)
+        phases = {key: {"phase": each.get("phase")} for key, each in report.pod_statuses.items()}
+        report = replace(report, status={}, postmortem=None, pod_statuses=phases)
         if encoded_size(report) > MOST_MESSAGE_BYTES:
             raise RoadsteadError(
                 "its pod sets, with this cluster's flavors and nodes, are too large to report"

@@ -28,6 +28,7 @@ def next_report(
         pods_still_needed=reduced_counts(run.job, admission),
         recovered=last.recovered if last else None,
         kept_off=run.grant.node_rules.set_aside if run.grant else last.kept_off if last else (),
+        members=run.members,
         traceparent=run.traceparent,
     )
     report = with_nodes(report, run.nodes or (RunNodes(last.nodes, last.program) if last else None))
@@ -39,6 +40,10 @@ def next_report(
             unready_since=0.0 if observation.ready or observation.outcome else report.unready_since,
             status=observation.status,
         )
+        if run.members is not None:
+            statuses = (last.pod_statuses if last else {}) | observation.pod_statuses
+            kept = {key: each for key, each in statuses.items() if key in run.members.by_id}
+            report = replace(report, pod_statuses=kept)
         if observation.no_status and run.job is not None:
             report = with_operator_notice(report, run.job, config, now)
         if observation.outcome is not None:
@@ -78,7 +83,7 @@ def _with_node_failure(final: Report, run: Run, observation: Observation, *, is_
     has_lost_its_pod = final.reason == DELETED_ON_WORKER and kind is not None and kind.stop_mode == "delete"
     if failure is None or not (has_failed or has_lost_its_pod or final.reason == NODE_FAILURE):
         return final
-    if failure.is_the_jobs_own:
+    if failure.is_the_jobs_own or (has_failed and not is_in_place and run.members and not run.members.to_run):
         return replace(final, node_failure=failure)
     state: Outcome = "failed"
     if is_in_place and has_failed:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from roadstead.admission.reasons import Reason
+from roadstead.jobs.members import Members
 from roadstead.protocol.records import RESULTS, Grant, JobSummary, Outcome, Report
 from roadstead_agent.executor import Observation, RunNodes, UnreadyCause
 
@@ -118,7 +119,10 @@ class Run:
     _phase: RunPhase = RunPhase.GRANTED
     job: JobSummary | None = None
     grant: Grant | None = None
-    """Dropped once the job has started, to free its manifest."""
+    """Dropped once the job has started, to free its manifest. A pod group's is kept for its later members."""
+    members: Members | None = None
+    needs_update: bool = False
+    """Its pods may not match its members."""
     object_uid: str = ""
     observation: Observation | None = None
     """The latest from the executor, until it has been put in a report."""
@@ -147,13 +151,19 @@ class Run:
 
     # The methods below take events that can come late, when the run has moved on. They then leave the phase.
 
+    def on_members(self, members: Members) -> None:
+        """From a grant or a report, in any order. An end that either knows of stands."""
+        older, newer = sorted((self.members or members, members), key=lambda each: each.revision)
+        self.needs_update |= newer.revision > (self.members.revision if self.members else 0)
+        self.members = newer.with_endings(older.endings)
+
     def on_created(self, object_uid: str) -> None:
         self.object_uid = object_uid
         if self._phase is RunPhase.GRANTED:
             self.move_to(RunPhase.CREATED)
 
     def on_started(self) -> None:
-        self.grant = None
+        self.grant = self.grant if self.members else None
         if self._phase is RunPhase.CREATED:
             self.move_to(RunPhase.STARTED)
 

@@ -13,6 +13,7 @@ from roadstead.admission.reasons import Reason, joined
 from roadstead.admission.types import Admission
 from roadstead.admission.workload import State
 from roadstead.fleet.worker_config import WorkerConfig
+from roadstead.jobs.members import Members
 from roadstead.jobs.pod_set import NodePlacement
 from roadstead.protocol.machine import DirtyKeys, Effect, Span, SpanName, Write
 from roadstead.protocol.nodes import NO_NODE_RULES
@@ -49,6 +50,8 @@ CREATE_TIMEOUT_SECONDS = 60.0
 # Whatever made a job larger on the worker may do so at every start, so the job fails after this many.
 MOST_ENLARGEMENTS = 3
 _ENLARGED_JOBS_REMEMBERED = 10_000
+# The least time between two updates of a pod group, each of which lists its pods.
+_UPDATE_SECONDS = 0.25
 _CANNOT_START = "CannotStart"
 _STARTING = ACTIVE - {RunPhase.STOPPING}
 
@@ -116,7 +119,10 @@ class Runs:
             run.is_abandoned |= grant.abandoned
             run.traceparent = grant.traceparent
             if grant.state == "granted" and grant.job is not None:
-                run.grant, run.job = grant, grant.job
+                # A group's later grants count only the pods that it still needs.
+                run.grant, run.job = grant, (run.members and run.job) or grant.job
+                if grant.members is not None:
+                    run.on_members(grant.members)
             else:
                 self.stop(key, "Revoked", "The manager took the job back.")
 
@@ -130,15 +136,16 @@ class Runs:
         else:  # Its object may yet be found.
             self._dormant[key] = RunPhase.DISCARDED
 
-    def admit_local(self, job: JobSummary) -> None:
-        """A local job has quota. No manager is involved, so the agent grants the run itself."""
-        self.on_grant(job.key, Grant("granted", job, placements=(NodePlacement(),) * len(job.pod_sets)))
+    def admit_local(self, job: JobSummary, members: Members | None) -> None:
+        """A local job has quota, or its group has changed. No manager is involved, so the agent grants it."""
+        placements = (NodePlacement(),) * len(job.pod_sets)
+        self.on_grant(job.key, Grant("granted", job, placements=placements, members=members))
         self.live[job.key].is_local = True
 
-    def resume_local(self, job: JobSummary, admission: Admission) -> None:
+    def resume_local(self, job: JobSummary, admission: Admission, members: Members | None) -> None:
         """A local job was admitted before the agent restarted."""
         assert job.source is not None
-        self.admit_local(job)
+        self.admit_local(job, members)
         self.on_report(
             job.key, 0, Report("starting", admission.at, job.source.uids[0], job=job, admission=admission)
         )
@@ -162,6 +169,8 @@ class Runs:
         if report.object_uid:
             run.on_created(report.object_uid)
         run.reports.on_stored(report, seq)
+        if report.members is not None:
+            run.on_members(report.members)
         run.job, run.traceparent = run.job or report.job, run.traceparent or report.traceparent
 
     def on_report_missing(self, key: str, seq: int) -> None:
@@ -196,7 +205,11 @@ class Runs:
                 self._report_again(self._activate(key), replace(report, recovered=recovered))
 
     def _report_again(self, run: Run, report: Report) -> None:
-        run.reports.latest, run.job = report, run.job or report.job
+        run.reports.latest, run.job, run.members = (
+            report,
+            run.job or report.job,
+            run.members or report.members,
+        )
         if report.outcome is not None:
             run.move_to(RunPhase.REPORTING)
         else:
@@ -222,6 +235,9 @@ class Runs:
         run = self.live.get(key)
         if run is None or (run.observation is not None and run.observation.outcome is not None):
             return
+        if run.members is not None:
+            run.members = run.members.with_endings(observation.endings)
+            run.needs_update |= observation.needs_update
         if observation.interrupted:
             if observation.reason == ENLARGED and run.stop is None:
                 self._count_enlargement(run, observation)
@@ -295,7 +311,7 @@ class Runs:
         elif call.request is not None:
             self._creation.provisioner.on_asked(run.key, call.request.number)
             self._found.add(run.key)
-        elif call.action == "start":
+        elif call.action in ("start", "update"):
             run.on_started()
             if run.unready_cause and run.unready_cause.reason == _CANNOT_START:
                 self.on_unready_cause(run.key, None)
@@ -317,7 +333,8 @@ class Runs:
     def on_call_failed(self, call: ExecutorCall, error: str, now: float) -> None:
         run = self._activate(call.key)
         run.call.on_failed(error, now)
-        if call.action == "start":
+        if call.action in ("start", "update"):
+            run.needs_update |= call.action == "update"
             self.on_unready_cause(run.key, UnreadyCause(_CANNOT_START, error))
         elif call.action in ("provision", "create") and now - run.call.failing_since > CREATE_TIMEOUT_SECONDS:
             run.observation = Observation("rejected", "CannotCreate", error)
@@ -339,6 +356,8 @@ class Runs:
             else:
                 run.call.in_flight = True
                 effects.append(call)
+                if call.action == "update":
+                    run.needs_update, run.call.retry_at = False, now + _UPDATE_SECONDS
         return effects
 
     def _write_report(self, run: Run) -> list[Effect]:
@@ -377,6 +396,10 @@ class Runs:
         # The UID is stored before the job may start, so that no restart can ever create it again.
         if run.phase is RunPhase.CREATED and run.reports.is_past_creation and not run.call.in_flight:
             return ExecutorCall("start", run.key, object_uid=run.object_uid)
+        if run.needs_update and run.phase is RunPhase.STARTED and run.grant and not run.call.in_flight:
+            admission = self._engine.jobs[run.key].admission
+            assert admission is not None
+            return self._creation.update_call(run, admission, config)
         return None
 
     def _make_room(self, run: Run, config: WorkerConfig, now: float) -> bool:

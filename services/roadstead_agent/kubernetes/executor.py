@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 from collections.abc import AsyncGenerator, Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -221,7 +222,10 @@ class KubernetesExecutor:
     async def create(self, key: str, manifest: Manifest, config_maps: list[Manifest]) -> str:
         if (watch := self._by_kind.get(manifest["kind"])) is None:
             raise CannotRunError("rejected", "Refused", f"it no longer serves the kind {manifest['kind']}")
-        item = await watch.driver.create(key, manifest)
+        await self._supply(config_maps, item := await watch.driver.create(key, manifest))
+        return str(item["metadata"]["uid"])
+
+    async def _supply(self, config_maps: list[Manifest], item: Manifest) -> None:
         for config_map in config_maps:
             try:
                 in_use = {uid for each in self._watches.values() for uid in each.driver.unfinished_uids()}
@@ -230,7 +234,6 @@ class KubernetesExecutor:
                 if error.status in REFUSALS:
                     raise CannotRunError("rejected", "Refused", str(error)) from None
                 raise
-        return str(item["metadata"]["uid"])
 
     async def admit_in_place(self, key: str, admission: InPlaceAdmission) -> str:
         items = await admit_in_place(self._client.api, key, admission, self._registry)
@@ -250,6 +253,13 @@ class KubernetesExecutor:
             self._claims.check(key)
             self._causes.follow(key, object_uid)
             self._failures.follow(key)
+
+    async def update_members(
+        self, key: str, manifest: Manifest, config_maps: list[Manifest], in_place: InPlaceAdmission | None
+    ) -> None:
+        driver = self._watches[PODS].driver
+        assert isinstance(driver, PodDriver)
+        await driver.update_members(key, manifest, in_place, partial(self._supply, config_maps))
 
     async def _delete_unlabelled(self, key: str, object_uid: str) -> None:
         """Deletes an object that lost its labels while no agent watched, after reading any result."""

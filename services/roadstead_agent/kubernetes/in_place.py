@@ -1,21 +1,28 @@
 """Admits a job that its owner created in this cluster, and restores its spec if it is evicted."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from roadstead.api.parsing.documents import Manifest
+from roadstead.api.resources import PODS
 from roadstead.errors import InvalidError, RoadsteadError
 from roadstead.jobs import cluster_native
 from roadstead.jobs.adapter import JobAdapter
-from roadstead.jobs.labels import MEMBERS_LABEL, key_of, marked, unmarked
+from roadstead.jobs.cluster_native import is_terminating
+from roadstead.jobs.kinds.pod import Pod
+from roadstead.jobs.labels import MEMBER, MEMBERS_LABEL, key_of, marked, unmarked
 from roadstead.jobs.paths import dig, without
 from roadstead.jobs.pod_set import patch_template
 from roadstead.jobs.registry import JobRegistry
-from roadstead.kube.api import KubeApi, KubeError
+from roadstead.kube.api import KubeApi, KubeError, path_of
 from roadstead.kube.cluster_native_jobs import read_objects
 from roadstead_agent.executor import CannotRunError, InPlaceAdmission
 from roadstead_agent.kubernetes.client import REFUSALS, path_of_item
+from roadstead_agent.kubernetes.excess import allowance, excess_of_pods
 
 
 async def admit_in_place(
@@ -25,13 +32,11 @@ async def admit_in_place(
     job, source = admission.job, admission.job.source
     if source is None or (kind := registry.kinds.get(job.kind)) is None:
         raise CannotRunError("rejected", "Refused", f"it no longer serves the kind {job.kind}")
-    found = await read_objects(api, kind, job.namespace, job.name)
-    items = [
-        item
-        for item in found
-        if item["metadata"]["uid"] in source.uids and not cluster_native.is_terminating(item)
-    ]
-    if cluster_native.uids_of(items) != source.uids:
+    members = admission.members.to_run if admission.members and kind.is_group else {}
+    uids = tuple(sorted(each.uid for each in members.values())) or source.uids
+    found = await read_objects(api, kind, job.namespace, job.name, [each.name for each in members.values()])
+    items = [item for item in found if item["metadata"]["uid"] in uids and not is_terminating(item)]
+    if cluster_native.uids_of(items) != uids:
         raise CannotRunError("rejected", "Gone", "its object is not in this cluster")
     if all(key_of(item) == key for item in items):
         return items
@@ -39,15 +44,47 @@ async def admit_in_place(
         raise CannotRunError("rejected", "ManagedElsewhere", cluster_native.MANAGED_ELSEWHERE)
     if not all(map(kind.is_suspended, items)):
         raise RoadsteadError("it has not been suspended yet")
-    try:
-        placed = _placed(kind, [unmarked(item) for item in items], admission, registry)
+    with _as_rejection():
+        ids = {each.uid: member for member, each in members.items()}
+        if ids:
+            placed = [_placed_member(item, ids[item["metadata"]["uid"]], admission) for item in items]
+        else:
+            placed = _placed(kind, [unmarked(item) for item in items], admission, registry)
         return [await _rewrite(api, kind, item, new) for item, new in zip(items, placed, strict=True)]
+
+
+async def admit_member(api: KubeApi, admission: InPlaceAdmission, member: str) -> Manifest | None:
+    """The same for a pod that has joined a running group. None if it has gone."""
+    assert admission.members is not None
+    wanted = admission.members.by_id[member]
+    pod = await api.get(path_of(PODS, admission.job.namespace, wanted.name))
+    if pod is None or pod["metadata"]["uid"] != wanted.uid or is_terminating(pod):
+        return None
+    with _as_rejection():
+        return await _rewrite(api, Pod(), pod, _placed_member(pod, member, admission))
+
+
+@contextmanager
+def _as_rejection() -> Iterator[None]:
+    try:
+        yield
     except InvalidError as error:
         raise CannotRunError("rejected", "Edited", str(error)) from None
     except KubeError as error:
         if error.status in REFUSALS:
             raise CannotRunError("rejected", "Refused", str(error)) from None
         raise
+
+
+def _placed_member(item: Manifest, member: str, admission: InPlaceAdmission) -> Manifest:
+    assert admission.members is not None
+    pod, name = unmarked(item), admission.members.by_id[member].pod_set
+    charged = [replace(each, count=1) for each in allowance(admission.job) if each.name == name]
+    if excess_of_pods([pod], charged):
+        raise InvalidError("", f"pod {pod['metadata']['name']} has been made larger since it was queued")
+    labels = admission.labels | {MEMBERS_LABEL: str(len(admission.members.to_run))}
+    placed = patch_template(pod, admission.patches[name])
+    return marked(placed, pod, labels, admission.annotations | {MEMBER: member})
 
 
 def _placed(

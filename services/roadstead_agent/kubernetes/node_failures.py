@@ -181,10 +181,10 @@ class NodeFailures:
         self, key: str, job: JobSummary, kind: JobAdapter, seen: _Seen, gone: set[str], *, was_ready: bool
     ) -> bool:
         """The failure may be an old one that a new agent has found, before its watch has the other pods."""
-        if (
-            kind.stop_mode == "delete"
-        ):  # Nothing replaces a member, but its owner's own pods get no second run.
-            return any(map(is_in_place, await self._client.pods(key, job.namespace)))
+        if kind.stop_mode == "delete":  # Its owner's own pods get no second run, and a service heals itself.
+            members = self._observer.members_of(key)
+            is_serving = members is not None and members.is_serving
+            return is_serving or any(map(is_in_place, await self._client.pods(key, job.namespace)))
         others = (each for each in self._pods.of(key).values() if each.uid not in gone)
         if was_ready and (
             kind.operator or any(it.phase == "Running" and not it.is_terminating for it in others)

@@ -89,6 +89,6 @@ def _identify(document: Document, namespace: str) -> tuple[Resource, Metadata]:
         raise DocumentError(document.title, error) from None
     if resource.kind == "Configuration":
         return resource, Metadata(CONFIGURATION_NAME)
-    if resource.kind == "Pod" and (group := metadata.labels.get(GROUP_LABEL)):
+    if resource.kind == "Pod" and (group := (metadata.labels | metadata.annotations).get(GROUP_LABEL)):
         return BY_KIND["PodGroup"], Metadata(group, namespace=metadata.namespace)
     return resource, metadata

@@ -2,36 +2,42 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from roadstead.api.meta import PRIORITY_LABEL
 from roadstead.api.parsing.documents import Manifest
 from roadstead.bus.errors import FullError
 from roadstead.errors import InvalidError
-from roadstead.jobs import cluster_native
+from roadstead.jobs import cluster_groups, cluster_native
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.config_maps import NONE_CARRIED
 from roadstead.jobs.footprint import device_charge
 from roadstead.jobs.labels import is_in_place, labels_of
+from roadstead.jobs.serving_pods import Parent, group_parent
+from roadstead.jobs.submission import Submission
 from roadstead.kube.api import KubeApi
 from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
 from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.records import SourceObjects, Submitter, WorkloadRecord, deletion_of
-from roadstead_intake.hub import job_edits, workloads
+from roadstead_intake.hub import job_edits, pod_groups, workloads
 from roadstead_intake.hub.config_controller import drop_kueue_finalizers
 from roadstead_intake.hub.status_controller import StatusController
 from roadstead_intake.store.namespace_limits import NamespaceFullError
 from roadstead_intake.store.retention import expire_finished
 from roadstead_intake.store.store import Store
+from roadstead_intake.store.workload_state import WorkloadState
 from roadstead_intake.submit.planner import new_workload
 from roadstead_intake.submit.role_limits import check_job
 
 _RETRY_SECONDS = 1.0
+# A group is read again whenever one of its pods changes.
+_MEMBERS_REMEMBERED = 2000
 # Whoever may create a job on the hub is not therefore an admin of the fleet.
 _HUB_USER = Submitter("hub")
 _UNDER_KUEUE = "Kueue admitted it, so it is left alone. Delete its Workload to have it run again"
@@ -48,6 +54,7 @@ class JobController:
         self._not_queued: set[str] = set()
         self._without_room: dict[str, OrderedDict[str, None]] = {}
         """By namespace, those of `refused` that wait for room in the store, in the order of their turns."""
+        self._members_read = LRUCache[object, Submission](_MEMBERS_REMEMBERED)
         self._webhook_server = webhook_server
         self._store = store
         self._view = store.view
@@ -159,13 +166,22 @@ class JobController:
         """The cache may be behind, so a workload is ended only on what the API server says now."""
         stored, seq = self._view.workloads.named(name), self._view.workloads.seq(name)
         ours = stored if stored is not None and stored.source is not None else None
-        uids = ours.source.uids if ours and ours.source else ()
+        uids, every = set(ours.source.uids if ours and ours.source else ()), items
         items = [
             item
             for item in items
             if item["metadata"]["uid"] in uids or not cluster_native.is_finished(kind, item)
         ]
-        action = self._action_for(ours, kind, items) if ours else "replace"
+        state = self._view.state_of(ours) if ours else None
+        if state is None or self.status_controller.was_deleted(state):
+            action: job_edits.WorkloadAction = "replace"
+        elif pod_groups.keeps_its_pod_sets(state):
+            if await self._follow_group(state, seq, kind, every, fresh=fresh):
+                return
+            action = "replace"
+        else:
+            items = _without_excess(kind, items, uids)
+            action = job_edits.action_for(state, kind, items, self._view.registry, self._in_place_clusters)
         if ours is not None and action != "replace":
             if not await self._reprioritize(ours, items) and action == "revise":
                 await self._write(
@@ -176,7 +192,7 @@ class JobController:
                     ),
                 )
         elif ours is not None and not fresh:
-            await self._sync_workload(name, kind, await self._jobs.current(name, fresh=True), fresh=True)
+            await self._sync_afresh(ours, kind)
         elif ours is None and not self._may_queue(name, kind, items):
             self._not_queued.update([name] if cluster_native.queueable(kind, items) else ())
         elif ours is not None and self._must_stop_first(ours, items):
@@ -188,6 +204,47 @@ class JobController:
             await self._write(ours, seq, lambda: self._next_workload(waiting, ours))
         elif ours is not None:
             await self._store.write_workload(deletion_of(ours), seq)
+
+    async def _sync_afresh(self, workload: WorkloadRecord, kind: JobAdapter) -> None:
+        names = [each.name for each in workload.group.to_run.values()] if workload.group else []
+        items = await self._jobs.current(workload.key, fresh=True, known_pods=names)
+        await self._sync_workload(workload.key, kind, items, fresh=True)
+
+    async def _follow_group(
+        self, state: WorkloadState, seq: int, kind: JobAdapter, pods: list[Manifest], *, fresh: bool
+    ) -> bool:
+        """False if the workload has to be replaced, or deleted."""
+        workload, present = state.workload, set(cluster_native.uids_of(pods))
+        members = workload.after(state.last_attempt).group
+        assert members is not None
+        if not fresh and any(each.uid not in present for each in members.to_run.values()):
+            await self._sync_afresh(workload, kind)
+            return True
+        is_wanted = False
+        if workload.source and workload.source.parent and all(map(cluster_native.is_terminating, pods)):
+            parent = Parent.parse(workload.source.parent)
+            is_wanted = parent.wants(workload.name, await self._jobs.parent(parent, workload.namespace))
+            self._not_queued.add(workload.key)  # No watch shows that its parent has been scaled or deleted.
+        changed, left_out = pod_groups.follow(state, pods, self._read_member, is_wanted=is_wanted)
+        if changed is None:
+            return False
+        if changed is not workload:
+            await self._store.write_workload(changed, seq, is_limited=False)
+        elif not state.holds_quota:
+            await self._reprioritize(
+                workload, cluster_groups.by_age(cluster_native.queueable(kind, pods))[-1:]
+            )
+        for pod in pods:
+            if why := left_out.get(pod["metadata"]["name"]):
+                await self._jobs.warn_of(pod, why)
+        return True
+
+    def _read_member(self, pod: Manifest) -> Submission:
+        key = (pod["metadata"]["uid"], pod["metadata"]["resourceVersion"], self._view.registry)
+        if (job := self._members_read.get(key)) is None:
+            check_job(job := cluster_native.read_direct([pod], self._view.registry), self._view.catalog)
+            self._members_read[key] = job
+        return job
 
     async def _write(
         self, before: WorkloadRecord | None, seq: int, make: Callable[[], WorkloadRecord]
@@ -204,14 +261,6 @@ class JobController:
     def _in_place_clusters(self) -> list[str]:
         return [name for name, worker in self._view.clusters.workers.items() if worker.record.on_hub]
 
-    def _action_for(
-        self, workload: WorkloadRecord, kind: JobAdapter, items: list[Manifest]
-    ) -> job_edits.WorkloadAction:
-        state = self._view.state_of(workload)
-        if self.status_controller.was_deleted(state):
-            return "replace"
-        return job_edits.action_for(state, kind, items, self._view.registry, self._in_place_clusters)
-
     def _may_queue(self, name: str, kind: JobAdapter, items: list[Manifest]) -> bool:
         is_covered = self._webhook_server.covers(kind, _namespace_of(name))
         return is_covered and not self.status_controller.is_stopping(items)
@@ -222,8 +271,8 @@ class JobController:
         return is_granted and workload.active and _is_same_job(workload, items)
 
     async def _reprioritize(self, workload: WorkloadRecord, items: list[Manifest]) -> bool:
-        wanted = labels_of(items[0]).get(PRIORITY_LABEL, "")
-        if wanted == workload.priority_classes[0]:
+        wanted = labels_of(items[0]).get(PRIORITY_LABEL, "") if items else None
+        if wanted in (None, workload.priority_classes[0]):
             return False
         labels = {key: value for key, value in workload.labels.items() if key != PRIORITY_LABEL}
         labels |= {PRIORITY_LABEL: wanted} if wanted else {}
@@ -232,7 +281,7 @@ class JobController:
 
     async def _suspend_queueable(self, kind: JobAdapter, items: list[Manifest]) -> list[Manifest]:
         """Those that can be queued. One that was created while there was no webhook is suspended here."""
-        waiting = cluster_native.queueable(kind, items)
+        waiting = _without_excess(kind, cluster_native.queueable(kind, items), ())
         if any(map(workloads.runs_under_kueue, self.status_controller.kueues_workloads(waiting))):
             raise InvalidError("", _UNDER_KUEUE)
         for item in waiting:
@@ -247,15 +296,28 @@ class JobController:
             self._view, self._store.id_source(), job, NONE_CARRIED, self._view.catalog, _HUB_USER
         )
         pod_sets, routing = job_edits.remainder(job, items[0], self._in_place_clusters)
-        source = SourceObjects(cluster_native.uids_of(items), cluster_native.size_of(job))
-        return replace(record, source=source, pod_sets=pod_sets, routing=routing)
+        uids, size = cluster_native.uids_of(items), cluster_native.size_of(job)
+        source = SourceObjects(uids, size, parent=group_parent(items[0]) if job.adapter.is_group else "")
+        group = cluster_groups.members_of(job, items)
+        return replace(record, source=source, pod_sets=pod_sets, routing=routing, group=group)
 
     def _next_workload(self, items: list[Manifest], before: WorkloadRecord | None) -> WorkloadRecord:
         record = self._new_workload(items, before)
-        if before is not None and _is_same_job(before, items):
+        if before is not None and (_is_same_job(before, items) or (before.source and before.source.parent)):
             return job_edits.successor(self._view.state_of(before), record)
         active = all(map(workloads.is_active_in, self.status_controller.kueues_workloads(items)))
         return replace(record, created=cluster_native.created_at(items, record.created), active=active)
+
+
+def _without_excess(kind: JobAdapter, items: list[Manifest], members: Collection[str]) -> list[Manifest]:
+    """A group may have more pods than places. `members` are the UIDs of those that have had one so far."""
+    if not kind.is_group:
+        return items
+    waiting = cluster_native.queueable(kind, items)
+    excess = set(cluster_native.uids_of(waiting)) - set(
+        cluster_native.uids_of(cluster_groups.first_pods(waiting))
+    )
+    return [item for item in items if item["metadata"]["uid"] not in excess - set(members)]
 
 
 def _namespace_of(name: str) -> str:

@@ -1,5 +1,7 @@
 """What a job's object on the hub should say while the job waits, or runs on another cluster."""
 
+import dataclasses
+
 from roadstead.api.parsing.documents import Manifest
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.cluster_native import is_delegated
@@ -25,7 +27,19 @@ def hub_job_status(
     has_controller = not delegated and bool(kind.managed_by or has_foreign_status)
     if has_controller and state.result is None:
         return None
-    return kind.hub_status(item, _remote_run(state, delegated))
+    run = _remote_run(state, delegated)
+    return kind.hub_status(item, _with_pod(run, state, item) if kind.stop_mode == "delete" else run)
+
+
+def _with_pod(run: RemoteRun, state: WorkloadState, pod: Manifest) -> RemoteRun:
+    group, report = state.workload.after(state.last_attempt).group, state.report
+    members = group.by_id.items() if group else ()
+    key, member = next((each for each in members if each[1].uid == pod["metadata"]["uid"]), ("", None))
+    status, ending = report.pod_statuses.get(key, {}) if report else {}, member.ending if member else None
+    if run.result and report and report.pod_statuses and not (status or ending):
+        result = run.result._replace(outcome="failed", message="Its group ended before it had started.")
+        return dataclasses.replace(run, result=result)
+    return dataclasses.replace(run, pod_status=status, pod_ending=ending)
 
 
 def _remote_run(state: WorkloadState, delegated: bool) -> RemoteRun:

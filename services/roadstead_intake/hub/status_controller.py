@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import partial
 
 from roadstead.api.parsing.documents import Manifest
-from roadstead.api.resources import WORKLOADS
+from roadstead.api.resources import PODS, WORKLOADS
 from roadstead.jobs.adapter import JobAdapter, conditions_in
 from roadstead.jobs.cluster_native import is_finished, is_terminating
 from roadstead.jobs.labels import UID_LABEL, is_in_place, labels_of, namespaced_name
+from roadstead.jobs.serving_pods import Parent
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi
 from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
@@ -164,10 +165,11 @@ class StatusController:
             for item in items
             if item["metadata"]["uid"] in workload.source.uids and not is_terminating(item)
         ]
+        hub_workload, state = self._informer.items.get(self._key_of(workload)), self._view.state_of(workload)
         if not items:
             self._reconcile_job(name)
-            return
-        hub_workload, state = self._informer.items.get(self._key_of(workload)), self._view.state_of(workload)
+            if not (workload.source.parent and hub_workload):
+                return
 
         def with_hub_edits(state: WorkloadState) -> WorkloadRecord:
             if not hub_workload:
@@ -210,7 +212,11 @@ class StatusController:
         due = list(events_due(state, rendered["status"]["conditions"]))
         if hub_workload is None:
             copied = self._view.catalog.settings.integrations.label_keys_to_copy
-            hub_workload = await self._informer.create(workloads.new_workload(rendered, state, items, copied))
+            new = workloads.new_workload(rendered, state, items, copied)
+            new["metadata"]["ownerReferences"] += await self._parent_reference(state.workload)
+            hub_workload = await self._informer.create(new)
+        elif state.workload.group and (owners := _owners_due(hub_workload, items)):
+            hub_workload = await self._informer.replace(hub_workload, {"metadata/ownerReferences": owners})
         statuses = list(workloads.statuses_due(hub_workload, rendered, state, self._view.catalog))
         # If the Workload is up to date after a restart, its Events were posted before the restart.
         posted = self._posted.setdefault(
@@ -220,12 +226,35 @@ class StatusController:
             hub_workload = await self._informer.replace(hub_workload, {"status": each}, "/status")
         if parts := workloads.parts_due(hub_workload, rendered, state):
             await self._informer.replace(hub_workload, parts)
-        for event in due:
+        for event in due if items else ():
             if event.occasion not in posted:
                 posted.add(event.occasion)
                 await events.post(self._api, items[0], event)
         for other in self.kueues_workloads(items):
             await self._api.delete(self._informer.path(namespaced_name(other)), uid=other["metadata"]["uid"])
+
+    async def _parent_reference(self, workload: WorkloadRecord) -> list[Manifest]:
+        """So that the garbage collector leaves the Workload while its parent replaces all its pods."""
+        if workload.source is None or not workload.source.parent:
+            return []
+        item = await self._jobs.parent(parent := Parent.parse(workload.source.parent), workload.namespace)
+        head = {"apiVersion": parent.resource.api_version, "kind": parent.kind, "name": parent.name}
+        return [head | {"uid": item["metadata"]["uid"]}] if item else []
+
+
+def _owners_due(hub_workload: Manifest, pods: list[Manifest]) -> list[Manifest]:
+    """Empty unless a pod has joined the group."""
+    owners = hub_workload["metadata"].get("ownerReferences", [])
+    if {pod["metadata"]["uid"] for pod in pods} <= {each["uid"] for each in owners}:
+        return []
+    head = {
+        "apiVersion": PODS.api_version,
+        "kind": PODS.kind,
+        "controller": False,
+        "blockOwnerDeletion": True,
+    }
+    members = [head | {key: pod["metadata"][key] for key in ("name", "uid")} for pod in pods]
+    return members + [each for each in owners if each["kind"] != PODS.kind]
 
 
 def _stripped(status: Manifest) -> Manifest:

@@ -18,7 +18,15 @@ from roadstead.jobs.pod_set import PodSet, place_pod
 from roadstead.jobs.submission import with_labels
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.messages import RoundView
-from roadstead.protocol.records import SIMULATED, Attempt, Eviction, Report, WorkloadRecord, requeue_time
+from roadstead.protocol.records import (
+    SIMULATED,
+    WAITING_FOR_REPLACEMENTS,
+    Attempt,
+    Eviction,
+    Report,
+    WorkloadRecord,
+    requeue_time,
+)
 from roadstead.telemetry.context import to_headers
 from roadstead_intake.store.selection import workload_labels, workload_name
 from roadstead_intake.store.workload_state import WorkloadState
@@ -55,11 +63,26 @@ def workload_conditions(
     elif admission is not None:
         message = sentence(offer.why, visible) if offer else "waiting for a cluster"
         conditions.append(condition("Admitted", False, "UnsatisfiedAdmissionChecks", message, admission.at))
-    conditions += _eviction_conditions(state, visible)
+    conditions += _eviction_conditions(state, visible) + _replacement_condition(state)
     if (result := state.result) is not None:
         message = result.message or f"{workload.kind} {result.outcome} on {state.cluster}"
         conditions.append(condition("Finished", True, result.outcome.title(), message, result.at))
     return conditions
+
+
+def _replacement_condition(state: WorkloadState) -> list[Manifest]:
+    group = state.workload.after(state.last_attempt).group if state.result is None else None
+    if group is None or state.workload.kind == "Pod" or not (group.revision or group.endings):
+        return []
+    ended = [each.name for each in group.by_id.values() if each.ending in ("Failed", "Deleted")]
+    if not ended:
+        return [
+            condition(
+                WAITING_FOR_REPLACEMENTS, False, "PodsReady", "No pod has to be replaced", state.waiting_since
+            )
+        ]
+    message = f"These pods have failed or were deleted: {', '.join(sorted(ended)[:5])}"
+    return [condition(WAITING_FOR_REPLACEMENTS, True, "PodsFailed", message, state.waiting_since)]
 
 
 def while_silent(attempt: Attempt) -> str:
@@ -91,6 +114,9 @@ def pending_reason(state: WorkloadState, from_quota: PendingReason | None) -> Pe
     if not state.is_active:
         remedy = "setting spec.active of its Workload" if state.workload.source else "`roadstead activate`"
         return PendingReason("Stopped", "Deactivated", f"it is deactivated; {remedy} queues it again")
+    if (group := state.workload.after(state.last_attempt).group) is not None and group.awaited:
+        why = f"it holds no quota while it waits for {group.awaited} of its pods to be replaced"
+        return PendingReason("Waiting", WAITING_FOR_REPLACEMENTS, why)
     return from_quota or PendingReason(
         "Waiting", "PendingEvaluation", "the quota service has not placed it yet"
     )

@@ -24,4 +24,5 @@ def workload_weight(kept_bytes: int) -> int:
 
 def report_weight(report: Report) -> int:
     """Beyond the weight of its workload."""
-    return _EXPANSION * max(0, encoded_size(report.status) - _USUAL_STATUS_BYTES) if report.status else 0
+    size = sum(encoded_size(each) for each in (report.status, report.pod_statuses) if each)
+    return _EXPANSION * max(0, size - _USUAL_STATUS_BYTES)

@@ -146,8 +146,16 @@ class FleetView:
             cluster, key = parse_run_subject(subject)
             uid = uid_of(key)
             status = record.status if not record.status or _is_shallow(record.status, MAX_DEPTH) else {}
+            pods = record.pod_statuses
+            pods = pods if not pods or _is_shallow(pods, MAX_DEPTH) else {}
             self._reports.setdefault(uid, {})[cluster, key] = replace(
-                record, job=None, admission=None, postmortem=None, status=status
+                record,
+                job=None,
+                admission=None,
+                postmortem=None,
+                members=None,
+                status=status,
+                pod_statuses=pods,
             )
             if record.recovered is not None and uid not in self._attempts:
                 self.recovered[cluster, key] = replace(self._reports[uid][cluster, key], status={})

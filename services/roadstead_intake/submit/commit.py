@@ -9,12 +9,13 @@ from roadstead.errors import RoadsteadError
 from roadstead.jobs.reading import Item
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.submission import Submission
-from roadstead.protocol.records import Submitter, workload_key
-from roadstead.protocol.streams import OBJECTS, WORKLOADS
+from roadstead.protocol.records import Submitter, WorkloadRecord, workload_key
+from roadstead.protocol.streams import ATTEMPTS, OBJECTS, WORKLOADS, workload_subject
 from roadstead.time_slices import list_in_slices
 from roadstead_intake.store.headroom import LOW_HEADROOM
 from roadstead_intake.store.store import CONTENDED, MOST_TRIES, Store
 from roadstead_intake.store.view import FleetView
+from roadstead_intake.submit.members import digests_of
 from roadstead_intake.submit.planner import Change, Planner
 
 _PLANNED_AT_ONCE = 200
@@ -41,7 +42,8 @@ async def commit_submission(
     if dry_run or not _is_one_new_job(items, store.view):
         await store.sync(WORKLOADS)
     for _ in range(MOST_TRIES):
-        planned = Planner(store.view, ids, submitter).plan([item for item in items if item.index not in done])
+        left = [item for item in items if item.index not in done]
+        planned = Planner(store.view, ids, submitter, await _groups_joined(store, left)).plan(left)
         changes = await list_in_slices(planned, _PLANNED_AT_ONCE)
         if dry_run:
             return changes
@@ -57,6 +59,26 @@ async def commit_submission(
             return [done[item.index] for item in items]
         await store.sync(OBJECTS, WORKLOADS)
     raise UnavailableError(CONTENDED)
+
+
+async def _groups_joined(store: Store, items: list[Item]) -> dict[str, tuple[int, WorkloadRecord]]:
+    """The stored pod groups that are whole and get new pods, with the manifests that the view lacks."""
+    found = {}
+    for job in (item.content for item in items):
+        if isinstance(job, Submission) and job.adapter.is_group:
+            key = workload_key(job.metadata.namespace, job.kind, job.metadata.name)
+            stored = store.view.workloads.named(key)
+            if (
+                stored
+                and not stored.missing_members
+                and not digests_of(job).items() <= stored.members.items()
+            ):
+                seq, whole = await store.bus.fetch(WORKLOADS, workload_subject(key))
+                if isinstance(whole, WorkloadRecord) and whole.uid == stored.uid and not whole.deleted:
+                    found[key] = (seq, whole)
+    if found:
+        await store.sync(ATTEMPTS)
+    return found
 
 
 async def _read_when_current(

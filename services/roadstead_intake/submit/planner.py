@@ -1,7 +1,7 @@
 """Decides what a submission would store. Nothing is written unless every document passes."""
 
-import hashlib
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -13,9 +13,11 @@ from roadstead.api.notifications import read_targets
 from roadstead.api.objects import ConfigObject
 from roadstead.api.parsing.quantity import parse_seconds
 from roadstead.api.resources import BY_KIND
+from roadstead.bus.errors import UnavailableError
 from roadstead.errors import ConflictError, InvalidError
 from roadstead.jobs.config_maps import Carried, CarriedObject
-from roadstead.jobs.kinds.pod import joined
+from roadstead.jobs.kinds.pod import first_members, joined
+from roadstead.jobs.members import Members
 from roadstead.jobs.reading import Item, error_context
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.submission import Submission, local_queue_of, read_job, with_labels
@@ -29,7 +31,9 @@ from roadstead.protocol.records import (
 )
 from roadstead.protocol.streams import OBJECTS, WORKLOADS, object_subject, workload_subject
 from roadstead_intake.store.ids import IdSource
+from roadstead_intake.store.store import CONTENDED
 from roadstead_intake.store.view import FleetView
+from roadstead_intake.submit.members import digests_of, with_new_members
 from roadstead_intake.submit.record_sizes import check_sizes
 from roadstead_intake.submit.tenant_validation import check_not_derived, check_not_stale, new_errors
 from roadstead_intake.submit.warnings import Warnings
@@ -54,7 +58,15 @@ class Change:
 class Planner:
     """Compares the items of one request with what is stored, and refuses those that conflict with it."""
 
-    def __init__(self, view: FleetView, ids: IdSource, submitter: Submitter | None = None) -> None:
+    def __init__(
+        self,
+        view: FleetView,
+        ids: IdSource,
+        submitter: Submitter | None = None,
+        groups: Mapping[str, tuple[int, WorkloadRecord]] | None = None,
+    ) -> None:
+        """`groups` has the pod groups that get new members, by key, with their sequences and manifests."""
+        self._groups = groups or {}
         self._view = view
         self._ids = ids
         self._submitter = submitter
@@ -142,11 +154,10 @@ class Planner:
 
     def _join(self, item: Item, job: Submission, stored: WorkloadRecord, catalog: Catalog) -> Change:
         """Adds members to a pod group that is stored already."""
-        if _members(job).items() <= stored.members.items():
+        if digests_of(job).items() <= stored.members.items():
             return Change(item, "unchanged")
         if not stored.missing_members:
-            problem = f"conflict: pod group {stored.name} has all its members, and this is not one of them"
-            raise ConflictError("metadata.name", problem)
+            return self._add_members(item, job, stored, catalog)
         group = joined(
             with_labels(stored.manifest, stored.labels), with_labels(job.manifest, job.metadata.labels)
         )
@@ -170,6 +181,27 @@ class Planner:
             is_lenient=is_lenient,
         )
         return self._change(item, job, record, "configured")
+
+    def _add_members(self, item: Item, job: Submission, stored: WorkloadRecord, catalog: Catalog) -> Change:
+        if stored.key not in self._groups:  # It has been completed or replaced a moment ago.
+            raise UnavailableError(CONTENDED)
+        seq, whole = self._groups[stored.key]
+        earlier = Carried.from_bundle(whole.config_maps)
+        carried = Carried({each.key: each for each in (*earlier, *item.carried)}.values())
+        registry = JobRegistry.of(catalog).carrying(carried.templates)
+        state = dataclasses.replace(self._view.state_of(stored), workload=whole)
+        record = replace(
+            with_new_members(state, job, registry, self._ids),
+            config_maps=msgspec.Raw(carried.bundle),
+            config_maps_digest=carried.digest,
+            submitter=self._submitter if whole.is_admins else whole.submitter,
+        )
+        if whole.is_admins and not record.is_admins and state.holds_quota:
+            raise ConflictError(
+                "metadata.name", "conflict: only an admin can add to an admin's group while it runs"
+            )
+        check_sizes(record, catalog)
+        return Change(item, "configured", Write(WORKLOADS, workload_subject(record.key), record, seq))
 
     def _change(self, item: Item, job: Submission, record: WorkloadRecord, action: str) -> Change:
         write = Write(WORKLOADS, workload_subject(record.key), record, self._view.workloads.seq(record.key))
@@ -233,7 +265,8 @@ def new_workload(
         container_sizes=job.footprint.container_sizes,
         rule_flags=job.rule_flags,
         api_version="" if job.adapter.resource == BY_KIND.get(job.kind) else job.adapter.resource.api_version,
-        members=_members(job),
+        members=digests_of(job),
+        group=_first_members(job),
         missing_members=job.missing_members,
         if_lost=_if_lost(job),
         node_failure_retries=int(text) if (text := given.get(NODE_FAILURE_RETRIES)) else None,
@@ -260,16 +293,13 @@ def _with_manifest(
     return record.with_priority(catalog)
 
 
+def _first_members(job: Submission) -> Members | None:
+    if not job.adapter.is_group or job.missing_members:
+        return None
+    return first_members(job.adapter, with_labels(job.manifest, {}), job.pod_sets, {})
+
+
 def _if_lost(job: Submission) -> LostClusterPolicy:
     given = job.metadata.annotations
     seconds = parse_seconds(given[LOST_SECONDS], "") if LOST_SECONDS in given else 0.0
     return LostClusterPolicy(given.get(LOST_POLICY, ""), seconds, job.footprint.stop_seconds)
-
-
-def _members(job: Submission) -> dict[str, str]:
-    pods = job.adapter.members(msgspec.json.decode(job.manifest)) if job.adapter.is_group else ()
-    return {pod["metadata"]["name"]: _digest(msgspec.json.encode(pod)) for pod in pods}
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=16).hexdigest()

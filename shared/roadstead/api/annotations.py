@@ -70,6 +70,8 @@ class Routing(Partial, frozen=True):
     selector: str = ""
     needs_isolation: bool = False
     """No admin submitted it. It is never stored."""
+    needs_members: bool = False
+    """It is a pod group whose members come and go. It is never stored."""
 
 
 ANYWHERE = Routing()

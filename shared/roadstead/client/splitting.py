@@ -102,8 +102,9 @@ class Splitter:
         # Intake refuses a ConfigMap that no job of the request uses, and only it knows which a TrainJob does.
         undivided = {self._namespace_of(job) for job in jobs if job.kind == _TRAIN_JOB and job.config_maps}
         for job in jobs:
-            labels, namespace = job.metadata.get("labels"), self._namespace_of(job)
-            name = str(labels.get(GROUP_LABEL) or job.name) if isinstance(labels, dict) else job.name
+            parts, namespace = map(job.metadata.get, ("annotations", "labels")), self._namespace_of(job)
+            groups = (each.get(GROUP_LABEL) for each in parts if isinstance(each, dict))
+            name = str(next(filter(None, groups), job.name))
             tie = (str(job.kind), namespace, name) if name else job.position
             units.setdefault(namespace if namespace in undivided else tie, []).append(job)
         return units.values()

@@ -256,6 +256,8 @@ class ClusterEligibility:
             return f"it does not serve the kind {route.kind}"
         if route.routing.needs_isolation and not worker.record.takes_submitters_jobs:
             return ADMINS_ONLY
+        if route.routing.needs_members and not worker.record.follows_members:
+            return "its agent is too old for a pod group whose members change; upgrade it"
         found = worker.queue_for(route.namespace, route.local_queue, route.queue)
         return BACKING_OFF if name in route.excluded and isinstance(found, QueueNode | None) else found
 

@@ -19,6 +19,10 @@ FENCE_LABEL = "roadstead.dev/fence-seconds"
 UNDO = "roadstead.dev/undo"
 # On a job that was submitted straight to a worker: the quota that it holds there.
 ADMISSION = "roadstead.dev/admission"
+# On a pod of a group: its id among the group's members.
+MEMBER = "roadstead.dev/member"
+# On the pods of a group that was submitted straight to a worker: the pod sets that it was queued with.
+LOCAL_GROUP = "roadstead.dev/local-group"
 # On a job that an agent created and started, until its result is stored on the bus.
 FINALIZER = "roadstead.dev/result"
 
@@ -33,7 +37,7 @@ _MARKS = {
         CLUSTER_QUEUE_LABEL,
         LOCAL_QUEUE_LABEL,
     ),
-    "annotations": (PHASE, HELD_TTL, UNDO, ADMISSION),
+    "annotations": (PHASE, HELD_TTL, UNDO, ADMISSION, MEMBER, LOCAL_GROUP),
 }
 
 

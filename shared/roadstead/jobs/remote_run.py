@@ -1,6 +1,6 @@
 """What an adapter is given to work out the status of a job on the hub. Times are in RFC 3339."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from roadstead.api.parsing.documents import Manifest
@@ -29,3 +29,7 @@ class RemoteRun:
     """Of the copy, as its agent last reported it. It has not been validated."""
     result: RemoteResult | None
     """Set once the manager has recorded it, which is later than `status` shows it."""
+    pod_status: Manifest = field(default_factory=dict)
+    """For a Pod, as `status`."""
+    pod_ending: str | None = None
+    """For a member of a group, as `result`."""

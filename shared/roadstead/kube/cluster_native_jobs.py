@@ -1,7 +1,7 @@
 """Follows the jobs that their owners created in a cluster with a queue label."""
 
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from roadstead.api import meta
@@ -11,18 +11,27 @@ from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.cluster_native import OWN_WORKLOAD, name_of
 from roadstead.jobs.labels import annotations_of, is_copy, labels_of, namespaced_name
 from roadstead.jobs.registry import JobRegistry
+from roadstead.jobs.serving_pods import Parent
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi, path_of
 from roadstead.kube.informer import Informer
-from roadstead.kube.webhook.owners import Owners
+from roadstead.kube.webhook.owners import Owners, read_parent
 from roadstead.webhook.children import controller_of, queued_job
 
 
-async def read_objects(api: KubeApi, kind: JobAdapter, namespace: str, name: str) -> list[Manifest]:
-    """The job's object, or its group's pods, from the API server itself."""
+async def read_objects(
+    api: KubeApi, kind: JobAdapter, namespace: str, name: str, known_pods: Iterable[str] = ()
+) -> list[Manifest]:
+    """The job's object, or its group's pods, from the API server itself.
+
+    Nothing can select pods by an annotation, so those that name their group in one are read as `known_pods`.
+    """
     resource = kind.cluster_resource
     if kind.is_group:
-        items = (await api.list(path_of(PODS, namespace), f"{meta.GROUP_LABEL}={name}"))[0]
+        selector = f"{meta.GROUP_LABEL}={name}"
+        items = (await api.list(path_of(PODS, namespace), selector))[0] if len(name) <= 63 else []
+        for pod in sorted(set(known_pods) - {each["metadata"]["name"] for each in items}):
+            items += filter(None, [await api.get(path_of(PODS, namespace, pod))])
     else:
         items = list(filter(None, [await api.get(path_of(resource, namespace, name))]))
     return [item | {"apiVersion": resource.api_version, "kind": resource.kind} for item in items]
@@ -47,6 +56,7 @@ class ClusterNativeJobs:
         self._informers: dict[Resource, Informer] = {}
         self._object_keys: dict[str, set[str]] = defaultdict(set)
         self._children: dict[str, bool] = {}
+        self._warned: dict[str, str] = {}
         self._registry = JobRegistry()
         self._kinds: dict[str, JobAdapter] = {}
 
@@ -74,6 +84,7 @@ class ClusterNativeJobs:
                 del self._object_keys[name]
             if new is None or _ownership(new) != _ownership(old):
                 self._children.pop(old["metadata"]["uid"], None)
+                self._warned.pop(old["metadata"]["uid"], None)
             self._on_change(name)
         if new is not None and not is_copy(new):
             self._object_keys[name_of(new)].add(namespaced_name(new))
@@ -93,13 +104,16 @@ class ClusterNativeJobs:
             else []
         )
 
-    async def current(self, name: str, *, fresh: bool = False) -> list[Manifest]:
+    async def current(
+        self, name: str, *, fresh: bool = False, known_pods: Iterable[str] = ()
+    ) -> list[Manifest]:
         """`fresh` asks the API server, as one must before ending anything."""
         if (kind := self.kind(name)) is None:
             return []
         namespace, _, own_name = name.split("/")
         if fresh:
-            found = await read_objects(self._api, kind, namespace, own_name)
+            pods = {*known_pods, *(each["metadata"]["name"] for each in self.cached(name))}
+            found = await read_objects(self._api, kind, namespace, own_name, pods)
             items = [each for each in found if meta.QUEUE_LABEL in labels_of(each) and name_of(each) == name]
         else:
             items = self.cached(name)
@@ -116,6 +130,15 @@ class ClusterNativeJobs:
         if kind.is_suspended(item) == suspend:
             return item
         return await self.informer(kind).merge(item, kind.suspended({}, suspend))
+
+    async def parent(self, parent: Parent, namespace: str) -> Manifest | None:
+        return await read_parent(self._api, parent, namespace)
+
+    async def warn_of(self, item: Manifest, message: str) -> None:
+        """For one pod of a group, which is looked at again whenever another changes."""
+        if self._warned.get(uid := item["metadata"]["uid"]) != message:
+            self._warned[uid] = message
+            await events.post(self._api, item, events.KubeEvent("NotQueued", message, warning=True))
 
     async def warn(self, name: str, message: str, reason: str = "NotQueued") -> None:
         for item in self.cached(name)[:1]:

@@ -21,6 +21,7 @@ from roadstead.api.kueue.configuration import Readiness
 from roadstead.api.kueue.types import ProvisioningRequestConfigSpec
 from roadstead.api.meta import PRIORITY_LABEL
 from roadstead.api.parsing.documents import Manifest
+from roadstead.jobs.members import Ending, Members
 from roadstead.jobs.pod_set import NodePlacement, PodSet
 from roadstead.jobs.references import ObjectReference
 from roadstead.protocol.nodes import NO_NODE_RULES, NodeFailure, NodeRules, NodeSummary, SetAside
@@ -33,6 +34,7 @@ RESULTS = ("succeeded", "failed")
 PODS_READY_TIMEOUT = "PodsReadyTimeout"
 CLUSTER_LOST = "ClusterLost"
 DECLINED = "Declined"
+WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
 SIMULATED = "Simulated"
 
 
@@ -86,6 +88,8 @@ class SourceObjects(Message, frozen=True):
     """A digest of its queue and its pods, as they then were."""
     run_seconds: float = 0.0
     """For how long the job ran before an edit gave it this workload, whose time limit is that much less."""
+    parent: str = ""
+    """The StatefulSet or LeaderWorkerSet that a pod group lasts as long as: `kind/name/index`."""
 
 
 class LostClusterPolicy(Message, frozen=True):
@@ -151,6 +155,8 @@ class WorkloadRecord(Record, frozen=True, kw_only=True):
     """For a pod group, each member's digest."""
     missing_members: int = msgspec.field(default=0, name="lacking")
     """How many members are yet to come. Until they have, it is in no queue."""
+    group: Members | None = None
+    """For a pod group that may start, or a Pod of the hub. The manifest has those that may yet be created."""
     if_lost: LostClusterPolicy = LostClusterPolicy()
     node_failure_retries: int | None = None
     """None leaves it to its queue."""
@@ -179,7 +185,19 @@ class WorkloadRecord(Record, frozen=True, kw_only=True):
 
     @property
     def allowed_routing(self) -> Routing:
-        return self.routing if self.is_admins else msgspec.structs.replace(self.routing, needs_isolation=True)
+        routing = self.routing
+        if self.group is not None and not self.group.is_plain:
+            routing = msgspec.structs.replace(routing, needs_members=True)
+        return routing if self.is_admins else msgspec.structs.replace(routing, needs_isolation=True)
+
+    def after(self, last: "Attempt | None") -> "WorkloadRecord":
+        """A pod group with the ends that its attempts have had, and only the pods that it still needs."""
+        if self.group is None:
+            return self
+        group = self.group.with_endings(last.ended_members) if last else self.group
+        needed = group.still_needed
+        pod_sets = tuple(msgspec.structs.replace(each, count=needed[each.name]) for each in self.pod_sets)
+        return msgspec.structs.replace(self, group=group, pod_sets=pod_sets)
 
     @property
     def priority_classes(self) -> tuple[str, str]:
@@ -417,6 +435,8 @@ class Attempt(Record, frozen=True, kw_only=True):
     """Set while its pods find no node, no autoscaler is adding one, and it may be moved for that."""
     is_provisioning: bool = False
     """It waits for its nodes, which is not run time. So `granted_at` is set anew when it has them."""
+    ended_members: dict[str, Ending] = {}
+    """By id, the members of a pod group that have ended, in this attempt or an earlier one."""
 
     @property
     def key(self) -> str:
@@ -550,6 +570,8 @@ class Grant(Record, frozen=True):
     node_rules: NodeRules = NO_NODE_RULES
     provisioning: Provisioning | None = None
     """That of the manager's queue. The worker's own goes first."""
+    members: Members | None = None
+    """Of a pod group. When they change, the grant is written again."""
 
 
 class PodSummary(Message, frozen=True):
@@ -613,6 +635,10 @@ class Report(Record, frozen=True):
     node_failure: NodeFailure | None = None
     kept_off: tuple[str, ...] = ()
     """The nodes that were set aside when it was granted, and that its pods' affinity rules out."""
+    members: Members | None = None
+    """Those of its grant, with their ends."""
+    pod_statuses: dict[str, Manifest] = {}
+    """By id, for the members that have been started."""
 
     @property
     def outcome(self) -> Outcome | None:
@@ -651,6 +677,8 @@ class ClusterRecord(Record, frozen=True):
     """Its process executor, which isolates nothing, runs jobs that no admin submitted."""
     installed_by: str = ""
     """`helm` or `hand`, for `doctor`'s remedies. An agent of the last release does not say."""
+    follows_members: bool = False
+    """It gives each member of a pod group a state of its own."""
 
     @property
     def takes_submitters_jobs(self) -> bool:

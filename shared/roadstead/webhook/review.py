@@ -13,7 +13,7 @@ from roadstead.jobs import cluster_native
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.devices import MissingTemplateError
 from roadstead.jobs.footprint import measure
-from roadstead.jobs.kinds.pod import is_group_member
+from roadstead.jobs.kinds.pod import RETRIABLE, group_name, is_group_member
 from roadstead.jobs.kinds.train import MissingRuntimeError
 from roadstead.jobs.labels import annotations_of, is_copy, labels_of, marks_of
 from roadstead.jobs.paths import put, without
@@ -114,7 +114,7 @@ class Review:
                 raise InvalidError(_QUEUE_FIELD, _FINISHED)
             is_resumed = self.kind.is_suspended(old) and not self.kind.is_suspended(new)
             return self.check_new(new) if now or is_resumed else []
-        if not now or labels_of(old).get(meta.GROUP_LABEL) != labels_of(new).get(meta.GROUP_LABEL):
+        if not now or group_name(old) != group_name(new):
             raise InvalidError(_QUEUE_FIELD, "a job cannot leave its queue or its group; delete it instead")
         if self.kind.is_suspended(old) and not self.kind.is_suspended(new):
             raise InvalidError(
@@ -201,6 +201,8 @@ class Review:
     def _check_admitted(self, old: Manifest, new: Manifest) -> None:
         advice = f"cannot be changed while the job is admitted; {self._how_to_stop(old)} first"
         for name, field in edits.changed_settings(old, new):
+            if name == RETRIABLE and annotations_of(new).get(name) == "false":
+                continue
             if name != meta.PRIORITY_LABEL or not self._may_reprioritize(old):
                 raise InvalidError(field, advice)
             self._check_class_kept(old, new)

@@ -14,11 +14,15 @@ from roadstead.api.resources import BY_KIND, PODS, Resource
 from roadstead.api.schema import TypeName
 from roadstead.errors import ConflictError, InvalidError, quoted
 from roadstead.jobs.adapter import JobAdapter, JobStatus, PodSetTemplate, Runtimes, State, true_conditions
-from roadstead.jobs.paths import dig, put
+from roadstead.jobs.kinds.pod_status import next_pod_status
+from roadstead.jobs.labels import MEMBER
+from roadstead.jobs.members import Member, Members
+from roadstead.jobs.paths import dig, put, without
 from roadstead.jobs.pod_security import Field
 from roadstead.jobs.pod_set import (
     TOPOLOGY_GATE,
     PodPatch,
+    PodSet,
     PodTemplate,
     has_gate,
     patch_template,
@@ -32,10 +36,16 @@ from roadstead.jobs.remote_run import RemoteRun
 
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
 GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"
+SERVING = "kueue.x-k8s.io/pod-group-serving"
+RETRIABLE = "kueue.x-k8s.io/retriable-in-group"
+# On the first member of a group with fast admission: the template of the others, if they are unlike it.
+OTHER_MEMBERS = "webhook.roadstead.dev/other-members"
 MAX_MEMBERS = 1000
 
 _GROUP = BY_KIND["PodGroup"]
 _MEMBERS = ("spec", "pods")
+_POD_SETS = ("spec", "podSets")
 _SHARED_LABELS = (
     GROUP_LABEL,
     meta.QUEUE_LABEL,
@@ -99,10 +109,7 @@ class Pod(JobAdapter):
         return {"phase": "Pending" if state == "waiting" else state.title(), "message": message}
 
     def hub_status(self, job: Manifest, run: RemoteRun) -> Manifest | None:
-        """The hub's pod stays gated, and Kubernetes keeps its status. Only the result is added to that."""
-        if (result := run.result) is None:
-            return None
-        return dict(job.get("status", {})) | self.status_saying(result.outcome, result.message, result.at)
+        return next_pod_status(job.get("status") or {}, run)
 
 
 class _GroupSpec(Partial, frozen=True):
@@ -127,13 +134,18 @@ class PodGroup(Pod):
                 f"metadata.annotations[{GROUP_SIZE}]",
                 f"conflict: the group has its {spec.total_count} already",
             )
-        cleaned: Manifest = put(job, _MEMBERS, sorted(pods, key=lambda pod: pod["metadata"]["name"]))
-        return cleaned
+        return with_pods(without(job, _POD_SETS), pods)
 
     def pod_set_templates(self, job: Manifest, runtimes: Runtimes) -> list[PodSetTemplate]:
         pod_sets: dict[str, PodSetTemplate] = {}
         for index, (pod, name) in enumerate(zip(self.members(job), self.pod_set_names(job), strict=True)):
             pod_sets.setdefault(name, PodSetTemplate(name, 0, pod, (*_MEMBERS, index))).count += 1
+        absent = job["spec"]["totalCount"] - len(self.members(job))
+        if absent > 0 and _any_says(self.members(job), FAST_ADMISSION, "true"):
+            first = next(iter(pod_sets.values()))
+            if len(pod_sets) == 1 and (others := _other_members(first.template)):
+                first = pod_sets["others"] = PodSetTemplate("others", 0, others, first.path)
+            first.count += absent
         return list(pod_sets.values())
 
     def check(self, job: Manifest) -> None:
@@ -145,6 +157,8 @@ class PodGroup(Pod):
 
     def pod_set_names(self, job: Manifest) -> list[str]:
         """For each member. Those that differ in nothing that scheduling looks at share a set."""
+        if (given := dig(job, _POD_SETS)) is not None:
+            return list(given)
         shapes: dict[bytes, str] = {}
         names = []
         for index, pod in enumerate(self.members(job)):
@@ -169,6 +183,8 @@ class PodGroup(Pod):
         return list(dig(job, _MEMBERS))
 
     def missing_members(self, job: Manifest) -> int:
+        if _any_says(self.members(job), FAST_ADMISSION, "true"):
+            return 0
         return int(job["spec"]["totalCount"]) - len(self.members(job))
 
     def place(self, job: Manifest, patches: Mapping[str, PodPatch], runtimes: Runtimes) -> Manifest:
@@ -210,6 +226,9 @@ def group_of(pod: Manifest) -> Manifest:
     """The group with this one member, whose metadata has been read."""
     metadata, field = pod["metadata"], f"metadata.annotations[{GROUP_SIZE}]"
     labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+    for key in sorted(annotations.keys() & {FAST_ADMISSION, SERVING, RETRIABLE}):
+        if annotations[key] not in ("true", "false"):
+            raise InvalidError(f"metadata.annotations[{key}]", 'must be "true" or "false"')
     part = "annotations" if annotations.get(GROUP_LABEL) else "labels"
     meta.check_name(group_name(pod), f"metadata.{part}[{GROUP_LABEL}]")
     if (size := annotations.get(GROUP_SIZE)) is None:
@@ -243,6 +262,66 @@ def joined(group: Manifest, more: Manifest) -> Manifest:
             raise ConflictError("metadata.name", "conflict: the group has a different pod of this name")
     whole: Manifest = put(group, _MEMBERS, list(members.values()))
     return whole
+
+
+def with_pods(group: Manifest, pods: Sequence[Manifest]) -> Manifest:
+    whole: Manifest = put(group, _MEMBERS, sorted(pods, key=lambda pod: pod["metadata"]["name"]))
+    return whole
+
+
+def _any_says(pods: Sequence[Manifest], annotation: str, value: str) -> bool:
+    return any(dig(pod, ("metadata", "annotations", annotation)) == value for pod in pods)
+
+
+def _other_members(pod: Manifest) -> Manifest | None:
+    text = dig(pod, ("metadata", "annotations", OTHER_MEMBERS))
+    try:
+        return msgspec.json.decode(text, type=dict) if text else None
+    except (msgspec.DecodeError, RecursionError):
+        raise InvalidError(f"metadata.annotations[{OTHER_MEMBERS}]", "is not a pod template") from None
+
+
+def first_members(
+    kind: JobAdapter, job: Manifest, pod_sets: Sequence[PodSet], uids: Mapping[str, str]
+) -> Members:
+    """Of a Pod, or of a group that may start. `uids` are by name, for pods that a cluster has.
+
+    No controller replaces the pods that come over HTTP, so by default such a group does not wait for that.
+    """
+    pods = kind.members(job)
+    names = [pod["metadata"]["name"] for pod in pods]
+    members = Members(
+        {each.name: each.count for each in pod_sets},
+        {
+            name: Member(name, pod_set, uids.get(name, ""))
+            for name, pod_set in zip(names, kind.pod_set_names(job), strict=True)
+        },
+    )
+    if not kind.is_group:
+        return members
+    is_fast = _any_says(pods, FAST_ADMISSION, "true")
+    members = msgspec.structs.replace(
+        members,
+        is_serving=_any_says(pods, SERVING, "true"),
+        is_fast=is_fast,
+        is_retriable=bool(uids) or is_fast or _any_says(pods, RETRIABLE, "true"),
+    )
+    return with_retriability(members, pods)
+
+
+def with_retriability(members: Members, pods: Sequence[Manifest]) -> Members:
+    """One pod is enough to say that the group gets no more tries, and that cannot be taken back."""
+    is_last = members.is_retriable and _any_says(pods, RETRIABLE, "false")
+    return msgspec.structs.replace(members, is_retriable=False) if is_last else members
+
+
+def with_members_to_run(group: Manifest, members: Members) -> Manifest:
+    """What an agent creates of a group: the pods that have not ended, each with its id and its pod set."""
+    by_name = {pod["metadata"]["name"]: pod for pod in dig(group, _MEMBERS)}
+    to_run = [(key, each) for key, each in members.to_run.items() if each.name in by_name]
+    pods = [put(by_name[each.name], ("metadata", "annotations", MEMBER), key) for key, each in to_run]
+    chosen: Manifest = put(put(group, _MEMBERS, pods), _POD_SETS, [each.pod_set for _, each in to_run])
+    return chosen
 
 
 def status_of_pods(pods: Sequence[Manifest]) -> JobStatus:

@@ -3,11 +3,18 @@
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import Resource
 from roadstead.jobs.registry import JobRegistry
+from roadstead.jobs.serving_pods import Parent
 from roadstead.kube.api import KubeApi, KubeError, is_segment, path_of
 from roadstead.webhook import children
 
 ACCESS_REVIEWS = Resource("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io/v1")
 _MOST_OWNERS = 8
+
+
+async def read_parent(api: KubeApi, parent: Parent, namespace: str) -> Manifest | None:
+    return (
+        await api.get(path_of(parent.resource, namespace, parent.name)) if is_segment(parent.name) else None
+    )
 
 
 class Owners:
