@@ -87,9 +87,11 @@ class Demand(NamedTuple):
 
 def is_external(item: Manifest, catalog: Catalog, registry: JobRegistry) -> bool:
     """False for Roadstead's own Workloads, an agent's, and Kueue's for a kind that Roadstead queues."""
-    if labels_of(item).keys() & _OTHERS_LABELS or _GROUP_WORKLOAD in annotations_of(item):
+    owners = item["metadata"].get("ownerReferences") or ()
+    # A pod group's Workload that has no owner yet is a prebuilt one.
+    if labels_of(item).keys() & _OTHERS_LABELS or (owners and _GROUP_WORKLOAD in annotations_of(item)):
         return False
-    kinds = (job_kind(each, registry) for each in item["metadata"].get("ownerReferences") or ())
+    kinds = (job_kind(each, registry) for each in owners)
     integrations = catalog.settings.integrations
     return all(
         kind.framework and integrations.is_external(kind.resource.api_version, kind.resource.kind)
