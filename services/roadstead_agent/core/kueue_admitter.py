@@ -13,7 +13,7 @@ from roadstead_agent.core.effects import SyncKueueWorkload
 
 UNDECIDED = AdmitterStatus("undecided", "its Kueue says: nothing yet; check that it runs")
 
-_PREBUILT_LABEL = "kueue.x-k8s.io/prebuilt-workload-name"
+PREBUILT_LABEL = "kueue.x-k8s.io/prebuilt-workload-name"
 
 
 def workload_name(job: JobSummary) -> str:
@@ -70,7 +70,7 @@ class KueueAdmitter:
         manifest, job = self._inner.prepare(manifest, job, config), config.for_own_kueue(job)
         left_out = (meta.PRIORITY_LABEL, meta.MAX_RUN_TIME_LABEL)
         labels = {key: value for key, value in labels_of(manifest).items() if key not in left_out}
-        labels |= {meta.QUEUE_LABEL: job.local_queue, _PREBUILT_LABEL: workload_name(job)}
+        labels |= {meta.QUEUE_LABEL: job.local_queue, PREBUILT_LABEL: workload_name(job)}
         if not job.pod_sets[0].min_count:
             manifest = without(manifest, ("metadata", "annotations", MIN_PARALLELISM))
         return dict(put(manifest, ("metadata", "labels"), labels))

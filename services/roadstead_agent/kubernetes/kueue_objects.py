@@ -3,6 +3,7 @@
 from roadstead.admission.reasons import Reason, Unscreened
 from roadstead.api.kueue import types as kueue
 from roadstead.api.parsing.documents import Manifest
+from roadstead.fleet import own_kueue
 from roadstead.jobs.adapter import JobAdapter, conditions_in, true_conditions
 from roadstead.jobs.kinds.batch import CONTROLLER_LABELS
 from roadstead.jobs.paths import without
@@ -12,13 +13,12 @@ from roadstead_agent.core.admitter import ADMITTED, AdmitterStatus
 from roadstead_agent.core.kueue_admitter import UNDECIDED, workload_name
 from roadstead_agent.executor import EVICTED_ON_WORKER, Observation
 
-# Kueue takes no prebuilt Workload for Spark, and makes these others' pod sets in ways of its own.
-KINDS_LEFT_OUT = ("SparkApplication", "TrainJob", "AppWrapper", "Pod", "PodGroup")
+KINDS_LEFT_OUT = (*own_kueue.KINDS_LEFT_OUT, "Pod", "PodGroup")
 
 
-def workload_for(
-    kind: JobAdapter, defaulted: Manifest, job: JobSummary, labels: dict[str, str], registry: JobRegistry
-) -> Manifest:
+def pod_sets_of(
+    kind: JobAdapter, defaulted: Manifest, job: JobSummary, registry: JobRegistry
+) -> list[Manifest]:
     """Kueue compares the templates, so `defaulted` is the job as the API server would store it."""
     pod_sets = []
     for declared, offered in zip(kind.pod_set_templates(defaulted, registry), job.pod_sets, strict=True):
@@ -32,6 +32,10 @@ def workload_for(
             fields["podIndexLabel"] = kind.pod_index_label
             pod_set["topologyRequest"] = {key: value for key, value in fields.items() if value}
         pod_sets.append(pod_set)
+    return pod_sets
+
+
+def workload_for(job: JobSummary, pod_sets: list[Manifest], labels: dict[str, str]) -> Manifest:
     return {
         "apiVersion": kueue.API_VERSION,
         "kind": "Workload",

@@ -16,11 +16,13 @@ from roadstead.kube.workqueue import WorkQueue
 from roadstead.protocol.records import JobSummary
 from roadstead_agent.core.admitter import ADMITTED, AdmitterStatus
 from roadstead_agent.core.events import AdmitterAnswered
+from roadstead_agent.core.kueue_admitter import UNDECIDED
 from roadstead_agent.executor import CannotRunError, Observation, Observer
 from roadstead_agent.kubernetes import kueue_objects
 from roadstead_agent.kubernetes.cleanup import Cleanup
 from roadstead_agent.kubernetes.client import WorkerClient
 from roadstead_agent.kubernetes.kueue_objects import eviction_by_kueue
+from roadstead_agent.kubernetes.kueue_probes import PROBED_KINDS, KueueProbes
 from roadstead_agent.kubernetes.pod_status import phase_of
 from roadstead_agent.kubernetes.run_pods import RunPods
 from roadstead_agent.kubernetes.suspendable import SuspendableDriver
@@ -50,6 +52,7 @@ class KueueWorkloads:
         self.queue = WorkQueue("ask Kueue about", self._reconcile, workers=8)
         self._client = client
         self._cache = Informer(client.api, WORKLOADS, self._on_workload, f"{CLUSTER_LABEL}={client.cluster}")
+        self._probes = KueueProbes(client, self.queue.add)
         self._names: dict[str, str] = {}
         """Each Workload's namespace and name, by run key."""
         self._started: set[str] = set()
@@ -63,7 +66,9 @@ class KueueWorkloads:
     async def run(self, agent: KueueWorkloadSource) -> None:
         """Start it once the agent knows its runs, since it deletes every Workload that is not wanted."""
         self._agent = agent
-        await self.queue.run()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._probes.run())
+            await self.queue.run()
 
     def _on_workload(self, old: Manifest | None, new: Manifest | None) -> None:
         if new is not None:
@@ -86,7 +91,9 @@ class KueueWorkloads:
             job, manifest = preview
             status = await self._ask(key, workload, agent.config.for_own_kueue(job), manifest)
             agent.deliver(AdmitterAnswered(key, status))
-        elif workload is not None:
+            return
+        self._probes.forget(key)
+        if workload is not None:
             await self._delete(workload)
 
     async def _delete(self, workload: Manifest) -> None:
@@ -112,16 +119,11 @@ class KueueWorkloads:
         if key in self._backing_off:
             return AdmitterStatus("waiting", self._backing_off[key])
         if workload is None:
-            registry = self._agent.registry
-            kind, labels = registry.kinds[job.kind], run_labels(key) | {CLUSTER_LABEL: self._client.cluster}
+            labels = run_labels(key) | {CLUSTER_LABEL: self._client.cluster}
             try:
-                defaulted, _ = await self._client.create(
-                    kind.resource, kind.suspended(manifest, True), is_lenient=job.is_lenient, dry_run=True
-                )
-                defaulted["metadata"]["namespace"] = job.namespace
-                workload = await self._cache.create(
-                    kueue_objects.workload_for(kind, defaulted, job, labels, registry)
-                )
+                if isinstance(pod_sets := await self._pod_sets(key, job, manifest), str):
+                    return AdmitterStatus("waiting", pod_sets) if pod_sets else UNDECIDED
+                workload = await self._cache.create(kueue_objects.workload_for(job, pod_sets, labels))
             except RoadsteadError as error:
                 if isinstance(error, CannotRunError) and error.observation.outcome == "failed":
                     return ADMITTED  # So the job is claimed, and then fails with the API server's message.
@@ -130,6 +132,21 @@ class KueueWorkloads:
         if dig(workload, ("spec", "priority")) != job.priority:
             workload = await self._cache.replace(workload, {"spec/priority": job.priority})
         return kueue_objects.status_of(workload)
+
+    async def _pod_sets(self, key: str, job: JobSummary, manifest: Manifest) -> list[Manifest] | str:
+        """Or why there are none yet, which is empty if they are about to come."""
+        registry = self._agent.registry
+        kind = registry.kinds[job.kind]
+        if (answer := self._probes.answer(key)) is not None:
+            return answer
+        defaulted, _ = await self._client.create(
+            kind.resource, kind.suspended(manifest, True), is_lenient=job.is_lenient, dry_run=True
+        )
+        if job.kind in PROBED_KINDS:
+            self._probes.start(key, kind, manifest, job.is_lenient)
+            return ""
+        defaulted["metadata"]["namespace"] = job.namespace
+        return kueue_objects.pod_sets_of(kind, defaulted, job, registry)
 
     def watch_for_eviction(self, key: str) -> None:
         """Its job exists, and must stop if the Workload loses its quota."""

@@ -2,15 +2,19 @@
 
 from functools import cached_property
 
+import msgspec
+
 from roadstead.api import annotations
 from roadstead.api.catalog import Catalog
 from roadstead.api.kueue.configuration import ONLY_IF_REQUEUED
 from roadstead.api.meta import Metadata
 from roadstead.api.notifications import TARGET_KIND, read_targets
 from roadstead.api.objects import ConfigObject
+from roadstead.fleet.eligibility import ClusterEligibility
 from roadstead.fleet.lost_policy import deadlines
 from roadstead.fleet.nominal_quotas import nominal_quotas
 from roadstead.fleet.overcommitment import overcommitted
+from roadstead.fleet.own_kueue import may_be_refused, refusal_by_kueue, unserved_kind
 from roadstead.jobs.submission import Submission
 from roadstead.protocol.records import WorkloadRecord
 from roadstead_intake.store.view import FleetView
@@ -76,7 +80,9 @@ class Warnings:
         if job.missing_members:
             notes.append(f"it waits for {job.missing_members} more of its pods")
         workers = self._view.clusters.workers.values()
-        if workers and not any(job.kind in worker.record.kinds for worker in workers):
+        if may_be_refused(job.kind) and (note := self._on_own_kueues(job, workload)):
+            notes.append(note)
+        elif workers and not any(job.kind in worker.record.kinds for worker in workers):
             notes.append(f"it waits, since no cluster serves the kind {job.kind}")
         local = catalog.local_queue(namespace, workload.queue)
         policy = workload.if_lost
@@ -91,6 +97,30 @@ class Warnings:
         if job.routing.placement and catalog.find_placement(job.routing.placement, namespace) is None:
             notes.append(f"it waits, since Placement {job.routing.placement} does not exist")
         return notes
+
+    def _on_own_kueues(self, job: Submission, workload: WorkloadRecord) -> str:
+        """If the job is left with no cluster because those that it may use keep their Kueue."""
+        workers = self._view.clusters.workers
+        asking = {name for name, worker in workers.items() if worker.record.asks_kueue}
+        if not asking or not (why := refusal_by_kueue(job.kind, msgspec.json.decode(job.manifest))):
+            return ""
+        local = self._catalog.local_queue(workload.namespace, workload.queue)
+        queue = local.cluster_queue if local else ""
+        eligible = self._fleet.eligible(
+            job.kind, workload.namespace, workload.queue, queue, workload.allowed_routing
+        )
+        unserved = unserved_kind(job.kind, asks_kueue=True)
+        refusing = [
+            it for it in asking if it in eligible.clusters or eligible.passed_over.get(it) == unserved
+        ]
+        if not refusing or eligible.clusters.keys() - asking:
+            return ""
+        agents = f"the agent of {', '.join(sorted(refusing)[:20])} has --admission kueue"
+        return f"it waits, since no cluster that it may use can run it: {agents}, and Kueue {why}"
+
+    @cached_property
+    def _fleet(self) -> ClusterEligibility:
+        return ClusterEligibility(self._catalog, self._view.clusters)
 
     def _unknown_clusters(self, names: tuple[str, ...]) -> list[str]:
         unknown = [name for name in names if name not in self._view.clusters.workers]

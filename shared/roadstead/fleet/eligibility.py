@@ -21,6 +21,7 @@ from roadstead.api.kueue.configuration import Readiness
 from roadstead.api.objects import ConfigObject
 from roadstead.api.selectors import parse_selector
 from roadstead.fleet.clusters import ClusterIndex
+from roadstead.fleet.own_kueue import unserved_kind
 from roadstead.fleet.strategy import cluster_order, prices_of, strategy_of
 from roadstead.fleet.usable_quota import usable_shares
 from roadstead.fleet.worker_config import ADMINS_ONLY
@@ -253,7 +254,7 @@ class ClusterEligibility:
         if (aside := self.index.cluster_set_aside(name, route.namespace)) and not aside.is_on_trial:
             return SET_ASIDE
         if route.kind not in worker.record.kinds:
-            return f"it does not serve the kind {route.kind}"
+            return unserved_kind(route.kind, asks_kueue=worker.record.asks_kueue)
         if route.routing.needs_isolation and not worker.record.takes_submitters_jobs:
             return ADMINS_ONLY
         found = worker.queue_for(route.namespace, route.local_queue, route.queue)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support import kinds
+from tests.support import kinds, operators
 from tests.support.hubs import Tenant
-from tests.support.manifests import condition, flavor, job, local_queue, priority_class, queues
+from tests.support.manifests import condition, flavor, job, kueue, local_queue, priority_class, queues
 from tests.support.processes import until
 from tests.support.tenants import tenant, tenant_job
 from tests.support.two_clusters import add_kubernetes_agent
@@ -127,3 +127,25 @@ async def test_a_tenants_job_is_put_to_kueue_under_the_workers_default_queue(fle
     await admit(team, workload, "j")
     assert workload["spec"]["queueName"] == (await team.job("j"))["metadata"]["labels"][kinds.QUEUE] == "main"
     await cluster.kubectl("label", "cq/usual", "roadstead.dev/default-queue-")
+
+
+async def test_a_train_job_is_put_to_kueue_with_the_pod_sets_that_kueue_makes_of_it(fleet, cluster):
+    await operators.install(cluster, "TrainJob", "ClusterTrainingRuntime")
+    await cluster.apply(kinds.runtime())
+    team, trainer = await start(fleet, cluster, "trains"), operators.Operator(cluster, "TrainJob", "trains")
+    await fleet.apply(kinds.runtime(), kinds.train("t", namespace=team.name))
+
+    probe = await until(lambda: trainer.get("t"))
+    assert probe["spec"]["suspend"] and probe["metadata"]["labels"][kinds.QUEUE] != "main"
+    container = {"name": "node", "image": "torch", "env": [{"name": "PET_NNODES", "value": "3"}]}
+    pod_sets = [{"name": "node", "count": 3, "template": {"spec": {"containers": [container]}}}]
+    labels = {"kueue.x-k8s.io/job-uid": probe["metadata"]["uid"]}
+    await cluster.apply(kueue("Workload", "made", {"podSets": pod_sets}, namespace=team.name, labels=labels))
+
+    workload = await workload_of(team)
+    assert workload["spec"]["podSets"] == pod_sets
+    assert await team.workloads() == [workload] and not await trainer.get("t")
+    await say(team, workload, QuotaReserved=(True, "QuotaReserved"), Admitted=(True, "Admitted"))
+    labels = (await trainer.awaits("t", suspended=True, attempt=1))["metadata"]["labels"]
+    assert labels["kueue.x-k8s.io/prebuilt-workload-name"] == workload["metadata"]["name"]
+    assert labels[kinds.QUEUE] == "main"
