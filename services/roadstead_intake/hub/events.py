@@ -1,10 +1,11 @@
-"""The Kubernetes Events that a job on the hub should have had so far."""
+"""The Kubernetes Events that a job or an external Workload on the hub should have had so far."""
 
 from collections.abc import Iterator
 
 from roadstead.admission.reasons import sentence
 from roadstead.api.parsing.documents import Manifest
 from roadstead.kube.events import KubeEvent
+from roadstead_intake.hub.external.reading import condition_of
 from roadstead_intake.store.workload_state import WorkloadState
 
 
@@ -29,6 +30,23 @@ def events_due(state: WorkloadState, conditions: list[Manifest]) -> Iterator[Kub
         yield KubeEvent(
             "Pending", reserved["message"], False, f"{uid}.{state.next_attempt}.{reserved['reason']}"
         )
+
+
+def events_between(old: Manifest, new: Manifest, occasion: str) -> list[KubeEvent]:
+    """For an external Workload whose status has just been written."""
+    events = []
+    for kind, holds, reason in (
+        ("Evicted", "True", "Evicted"),
+        ("QuotaReserved", "False", "Pending"),
+        ("Admitted", "True", "Admitted"),
+    ):
+        before, after = condition_of(old, kind), condition_of(new, kind)
+        if after.get("status") == holds and any(
+            before.get(key) != after.get(key) for key in ("status", "reason")
+        ):
+            is_warning = kind == "Evicted" or after.get("reason") == "Inadmissible"
+            events.append(KubeEvent(reason, after["message"], is_warning, occasion))
+    return events
 
 
 def _admitted(cluster: str, occasion: str) -> KubeEvent:

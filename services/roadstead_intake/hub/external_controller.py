@@ -27,6 +27,7 @@ from roadstead.protocol.records import (
     workload_key,
 )
 from roadstead_intake.hub.config_controller import drop_kueue_finalizers
+from roadstead_intake.hub.events import events_between
 from roadstead_intake.hub.external import prebuilt, reading, records, status
 from roadstead_intake.hub.external.prebuilt import PrebuiltError
 from roadstead_intake.hub.external.reading import Demand
@@ -286,7 +287,7 @@ class ExternalController:
         if due == (item.get("status") or {}):
             return item
         written = await self._informer.replace(item, {"status": due}, "/status")
-        for event in status.events_between(item, written, occasion):
+        for event in events_between(item, written, occasion):
             await events.post(self._api, item, event)
         return written
 

@@ -3,7 +3,6 @@
 from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
 from roadstead.jobs.adapter import conditions_in, true_conditions
-from roadstead.kube.events import KubeEvent
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.records import PODS_READY_TIMEOUT, Eviction, requeue_time
 from roadstead_intake.hub import workloads
@@ -74,23 +73,6 @@ def refused_status(item: Manifest, why: str, now: float) -> Manifest:
 
 def finished_status(item: Manifest, reason: str, message: str, now: float) -> Manifest:
     return _with_conditions(item.get("status") or {}, [condition("Finished", True, reason, message, now)])
-
-
-def events_between(old: Manifest, new: Manifest, occasion: str) -> list[KubeEvent]:
-    """For a Workload whose status has just been written."""
-    events = []
-    for kind, holds, reason in (
-        ("Evicted", "True", "Evicted"),
-        ("QuotaReserved", "False", "Pending"),
-        ("Admitted", "True", "Admitted"),
-    ):
-        before, after = reading.condition_of(old, kind), reading.condition_of(new, kind)
-        if after.get("status") == holds and any(
-            before.get(key) != after.get(key) for key in ("status", "reason")
-        ):
-            is_warning = kind == "Evicted" or after.get("reason") == "Inadmissible"
-            events.append(KubeEvent(reason, after["message"], is_warning, occasion))
-    return events
 
 
 def _waiting(item: Manifest, rendered: Manifest, state: WorkloadState, now: float) -> Manifest:
