@@ -7,22 +7,18 @@ rules:
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [create, get, list, watch, patch, delete]
-# Leave out a kind, and the agent claims no job of it.
+# Leave out a kind, and the agent claims no job of it. To end a RayJob, it needs get and delete on rayclusters.
 - apiGroups: [sparkoperator.k8s.io, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, ray.io, workload.codeflare.dev]
   resources: [sparkapplications, jobsets, pytorchjobs, mpijobs, trainjobs, rayjobs, tfjobs, jaxjobs, xgboostjobs,
-    paddlejobs, appwrappers]
+    paddlejobs, appwrappers, rayclusters, rayservices]
   verbs: [create, get, list, watch, patch, delete]
 - apiGroups: [apps, leaderworkerset.x-k8s.io]
   resources: [deployments, statefulsets, leaderworkersets]
   verbs: [create, get, list, watch, patch, delete]
 # AppWrapper's webhook refuses a component that the agent could not create itself. The agent creates none of these.
-- apiGroups: ["", ray.io, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
-  resources: [services, rayclusters, podgroups]
+- apiGroups: ["", scheduling.x-k8s.io, scheduling.sigs.k8s.io]
+  resources: [services, podgroups]
   verbs: [create]
-# To take down the cluster of a RayJob that has finished.
-- apiGroups: [ray.io]
-  resources: [rayclusters]
-  verbs: [get, delete]
 # It needs list, watch and delete for the pods of every kind, the rest for bare Pods, and patch for topology.
 - apiGroups: [""]
   resources: [pods]

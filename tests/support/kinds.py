@@ -103,10 +103,16 @@ def ray(name, group=None, cluster=None, spec=None, **options):
     return manifest("RayJob", name, spec, **options)
 
 
-def ray_cluster(name, group=None, cluster=None):
-    return manifest(
-        "RayCluster", name, ray(name, group, cluster)["spec"]["rayClusterSpec"], version="ray.io/v1"
-    )
+def ray_cluster(name, group=None, cluster=None, **options):
+    return manifest("RayCluster", name, ray(name, group, cluster)["spec"]["rayClusterSpec"], **options)
+
+
+def ray_service(name, group=None, cluster=None, **options):
+    spec = {
+        "serveConfigV2": "applications: []",
+        "rayClusterConfig": ray_cluster(name, group, cluster)["spec"],
+    }
+    return manifest("RayService", name, spec, **options)
 
 
 def step(name):

@@ -41,9 +41,13 @@ def _train_pods(spec):
     yield patch | {"spec": patch["spec"] | {"containers": containers}}, spec["trainer"]["numNodes"]
 
 
+def _ray_cluster_pods(spec):
+    yield spec["headGroupSpec"]["template"], 1
+    yield from ((each["template"], each["replicas"]) for each in spec["workerGroupSpecs"])
+
+
 def _ray_pods(spec):
-    yield spec["rayClusterSpec"]["headGroupSpec"]["template"], 1
-    yield from ((each["template"], each["replicas"]) for each in spec["rayClusterSpec"]["workerGroupSpecs"])
+    yield from _ray_cluster_pods(spec["rayClusterSpec"])
     yield spec["submitterPodTemplate"], 1
 
 
@@ -108,6 +112,13 @@ BEHAVIOURS = {
         {"jobDeploymentStatus": "Suspended"},
         {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"},
     ),
+    "RayCluster": (_ray_cluster_pods, {"state": "ready"}, {"state": "suspended"}, None),
+    "RayService": (
+        lambda spec: _ray_cluster_pods(spec["rayClusterConfig"]),
+        _conditions(Ready=True),
+        _conditions(Ready=False, Suspended=True),
+        None,
+    ),
 }
 
 
@@ -135,7 +146,7 @@ class Operator:
         async def is_so():
             item = await self.get(name)
             if item and attempt in (None, int(item["metadata"]["labels"].get("roadstead.dev/attempt", 0))):
-                spec = item["spec"].get("runPolicy", item["spec"])
+                spec = item["spec"].get("runPolicy") or item["spec"].get("rayClusterConfig") or item["spec"]
                 return item if spec["suspend"] is suspended else None
             return None
 

@@ -2,9 +2,18 @@
 
 from collections.abc import Mapping
 
-from roadstead.api.resources import BY_KIND, CONFIG_MAPS, JOBS, LEASES, NODES, PODS, WORKLOADS, Resource
+from roadstead.api.resources import (
+    BY_KIND,
+    CONFIG_MAPS,
+    JOBS,
+    LEASES,
+    NODES,
+    PODS,
+    RAY_CLUSTERS,
+    WORKLOADS,
+    Resource,
+)
 from roadstead.fleet.worker_config import BESIDE_KUEUE, WorkerConfig
-from roadstead.jobs.kinds.ray import RAY_CLUSTERS
 from roadstead.kube import doctor
 from roadstead.kube.api import KubeApi, KubeError
 from roadstead.kube.doctor import Permission

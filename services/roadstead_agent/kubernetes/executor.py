@@ -156,7 +156,7 @@ class KubernetesExecutor:
         """A kind that is no longer configured is still watched, for the jobs that it has."""
         self._registry, self._by_kind = registry, {}
         for name, kind in registry.kinds.items():
-            if self._kueue is not None and (name in KINDS_LEFT_OUT or kind.queues_pods):
+            if self._kueue is not None and (name in KINDS_LEFT_OUT or kind.queues_pods or kind.newer_suspend):
                 continue
             resource, selector = kind.cluster_resource, self._selector
             if kind.stop_mode == "delete":  # The pods of other kinds of job are not runs themselves.

@@ -2,12 +2,20 @@
 
 from roadstead.api.annotations import PHASE
 from roadstead.api.parsing.documents import Manifest
-from roadstead.jobs.cluster_native import is_terminating
-from roadstead.jobs.labels import FINALIZER, finalizers_of, has_finalizer, is_in_place
+from roadstead.jobs.cluster_native import OWN_WORKLOAD, is_terminating
+from roadstead.jobs.labels import (
+    FINALIZER,
+    annotations_of,
+    finalizers_of,
+    has_finalizer,
+    is_in_place,
+    labels_of,
+)
 from roadstead.jobs.paths import dig
 from roadstead.protocol.records import PodSummary
 
 _ROUTINE = ("ContainerCreating", "PodInitializing", "Completed")
+_MADE_BY_KUBERAY = "ray.io/originated-from-crd"
 
 
 def summarize_pod(pod: Manifest) -> PodSummary:
@@ -77,7 +85,11 @@ def metadata_patch(item: Manifest, phase: str) -> Manifest:
 
 def is_child(item: Manifest) -> bool:
     """It has a run's labels only because the template that it was made from has."""
-    return bool(item["metadata"].get("ownerReferences")) and not (is_in_place(item) or has_finalizer(item))
+    if not item["metadata"].get("ownerReferences") or has_finalizer(item):
+        return False
+    # KubeRay gives a cluster all its owner's annotations too, even that which says that it runs in place.
+    is_inherited = _MADE_BY_KUBERAY in labels_of(item) and OWN_WORKLOAD not in annotations_of(item)
+    return is_inherited or not is_in_place(item)
 
 
 def phase_of(item: Manifest) -> str:

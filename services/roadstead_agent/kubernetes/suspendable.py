@@ -26,7 +26,7 @@ from roadstead.jobs.labels import (
     namespaced_name,
     version_of,
 )
-from roadstead.jobs.paths import dig, without
+from roadstead.jobs.paths import Path, dig, without
 from roadstead.kube.api import KubeError, path_of
 from roadstead.kube.finalizers import remove_finalizer
 from roadstead_agent.core.message_limits import bounded_status
@@ -115,6 +115,8 @@ class SuspendableDriver:
         """Results that wait for the pods to go. The object may go first."""
         self._deleted = interruption(kind.resource.kind, "deleted")
         self._fields_are_kept = not kind.operator
+        self._unknown_field: Path = ()
+        """The kind's `newer_suspend`, if the cluster's CRD lacks it."""
         pods.listeners.append(self._count_pods)
 
     def namespace_of(self, key: str) -> str | None:
@@ -238,7 +240,7 @@ class SuspendableDriver:
         for ours in (PHASE, HELD_TTL):  # The manifest may be a worker's copy, submitted again.
             manifest = without(manifest, ("metadata", "annotations", ours))
         job, manifest = self._observer.job_of(key), self.kind.held_copy(manifest)
-        is_lenient = job is not None and job.is_lenient
+        manifest, is_lenient = without(manifest, self._unknown_field), job is not None and job.is_lenient
         return await self._client.create(self.kind.resource, manifest, is_lenient=is_lenient, dry_run=dry_run)
 
     def _check_kept(self, trial: Manifest) -> None:
@@ -249,7 +251,9 @@ class SuspendableDriver:
                 raise CannotRunError(
                     "rejected", "OperatorTooOld", f"{problem}; it needs {self.kind.operator}"
                 )
-        self._fields_are_kept = True
+        newer = self.kind.newer_suspend
+        self._unknown_field = newer if dig(trial, newer) is None else ()
+        self._fields_are_kept = not self._unknown_field  # The CRD may be upgraded at any time.
 
     async def start(self, key: str, object_uid: str) -> None:
         if (fresh := self._fresh.pop(key, None)) and await self._set_phase(fresh, "started"):

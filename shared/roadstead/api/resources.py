@@ -53,6 +53,7 @@ CLAIM_TEMPLATES = Resource("ResourceClaimTemplate", "resourceclaimtemplates", CL
 NODES = Resource("Node", "nodes", "v1")
 LEASES = Resource("Lease", "leases", "coordination.k8s.io/v1", True)
 CLUSTERS = Resource("Cluster", "clusters", "roadstead.dev/v1alpha1")
+RAY_CLUSTERS = Resource("RayCluster", "rayclusters", "ray.io/v1", True)
 REDEFINABLE_RESOURCES = (
     Resource("TFJob", "tfjobs", "kubeflow.org/v1", True),
     Resource("JAXJob", "jaxjobs", "kubeflow.org/v1", True),
@@ -62,6 +63,8 @@ REDEFINABLE_RESOURCES = (
     Resource("Deployment", "deployments", "apps/v1", True, ("deploy",)),
     Resource("StatefulSet", "statefulsets", "apps/v1", True, ("sts",)),
     Resource("LeaderWorkerSet", "leaderworkersets", "leaderworkerset.x-k8s.io/v1", True, ("lws",)),
+    RAY_CLUSTERS,
+    Resource("RayService", "rayservices", RAY_CLUSTERS.api_version, True),
 )
 """Built-in kinds whose place a JobKind may take, since an earlier release needed one to queue them."""
 JOB_RESOURCES = (

@@ -110,6 +110,8 @@ class JobAdapter:
     queues_pods = False
     """Where its owner creates it in a cluster, its pods are queued and it is not. Over HTTP it is a job."""
     suspend: Path = ("spec", "suspend")
+    newer_suspend: Path = ()
+    """A second such field, which only later versions of its CRD have."""
     managed_by: Path = ("spec", "managedBy")
     """Empty if its controller cannot be told to leave a job alone."""
     default_managed_by = ""
@@ -138,6 +140,10 @@ class JobAdapter:
     """Kueue puts a finalizer on it, which nothing else removes once Kueue has been uninstalled."""
     has_editable_children = False
     """Its pods come from objects, such as a Deployment, that can be scaled with no edit of the job."""
+    has_autoscaler = False
+    """One of its own pods may scale it, even where it is the child of another job."""
+    frozen_while_admitted: Path = ()
+    """A part of its spec of which any edit would add pods."""
     pod_owner_label = ""
     """The label that names the job on a pod which is created without an owner reference."""
     pod_sets_made_by_pod: tuple[str, ...] = ()
@@ -229,6 +235,10 @@ class JobAdapter:
     ) -> Manifest:
         """`place`, for an object that a cluster has stored already. `at` is the time of the edit."""
         return self.place(job, patches, runtimes)
+
+    def unscaled(self, job: Manifest) -> Manifest:
+        """The job without the fields that its autoscaler writes."""
+        return job
 
     def may_own(self, job: Manifest, child: Manifest) -> bool:
         """Whether its controller could have made an object that names it as the owner."""

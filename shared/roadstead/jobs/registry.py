@@ -17,6 +17,7 @@ from roadstead.jobs.kinds.mpi import MpiJob
 from roadstead.jobs.kinds.pod import Pod, PodGroup
 from roadstead.jobs.kinds.pytorch import PyTorchJob
 from roadstead.jobs.kinds.ray import RayJob
+from roadstead.jobs.kinds.ray_serving import RayCluster, RayService
 from roadstead.jobs.kinds.serving import Deployment, LeaderWorkerSet, StatefulSet
 from roadstead.jobs.kinds.spark import SparkApplication
 from roadstead.jobs.kinds.train import TrainJob
@@ -26,7 +27,7 @@ from roadstead.jobs.requests import Amounts, NamespaceLimits, read_amounts, read
 _BUILT_IN = (
     *(BatchJob, Pod, PodGroup, SparkApplication, JobSet, PyTorchJob, MpiJob, TrainJob, RayJob),
     *(TfJob, JaxJob, XgBoostJob, PaddleJob, AppWrapper),
-    *(Deployment, StatefulSet, LeaderWorkerSet),
+    *(Deployment, StatefulSet, LeaderWorkerSet, RayCluster, RayService),
 )
 BUILT_IN_KINDS: dict[str, JobAdapter] = {kind.resource.kind: kind() for kind in _BUILT_IN}
 

@@ -11,6 +11,7 @@ from roadstead.api import meta
 from roadstead.api.parsing.decode import convert
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.quantity import format_amount, to_amount
+from roadstead.api.resources import JOBS, RAY_CLUSTERS
 from roadstead.errors import InvalidError
 from roadstead.jobs import cluster_native
 from roadstead.jobs.adapter import JobAdapter, job_status_or_none
@@ -19,6 +20,7 @@ from roadstead.jobs.paths import dig, put, without
 from roadstead.jobs.pod_set import PodTemplate, claim_amounts, read_size
 from roadstead.jobs.registry import BUILT_IN_KINDS, BUILT_IN_REGISTRY, JobRegistry
 from roadstead.jobs.requests import Amounts, pod_requests
+from roadstead.webhook.edits import changed_field
 
 ORPHANS = (
     "what it leaves behind would run outside its queue; delete it with --cascade=background or foreground"
@@ -112,11 +114,13 @@ class Child:
     def is_counted(self, item: Manifest) -> bool:
         """Whether it is a pod that must be checked against what its job is charged for.
 
-        That is so where the webhook sees no edits of what makes the pod, such as a Spark driver or a
-        RayCluster.
+        That is so where the webhook sees no edits of what makes the pod, such as a Spark driver, or where
+        others may scale it, as with a RayJob's RayCluster.
         """
         maker = job_kind(self.owner, self.registry)
         is_reviewed = maker is not None and not (maker.queues_pods or is_pod(self.owner))
+        if maker is not None and maker.has_autoscaler and self.owner is not self.job:
+            is_reviewed = False
         return is_pod(item) and not is_reviewed and bool(self.run_labels)
 
     def created(self, item: Manifest) -> Manifest:
@@ -125,6 +129,11 @@ class Child:
         if self.is_counted(item):
             item = put(item, ("metadata", "labels"), labels_of(item) | self.run_labels)
         return item
+
+    def edited(self, item: Manifest) -> Manifest:
+        """KubeRay gives a service's cluster the service's own annotations again whenever it updates it."""
+        note = ("metadata", "annotations", cluster_native.OWN_WORKLOAD)
+        return without(item, note) if self.owner["kind"] == "RayService" else item
 
     def check_new(self, item: Manifest) -> None:
         if item != self.created(item):
@@ -165,8 +174,18 @@ class Child:
             by_maker or labels_of(old).items() <= labels_of(new).items()
         ):
             raise InvalidError("metadata.labels", problem)
-        if self._requests(old) != self._requests(new) if is_pod(old) else old.get("spec") != new.get("spec"):
+        if self._requests(old) != self._requests(new) if is_pod(old) else self._is_rewritten(old, new):
             raise InvalidError("spec", problem)
+
+    def _is_rewritten(self, old: Manifest, new: Manifest) -> bool:
+        """An autoscaler may scale it, since it is measured at the most that it may grow to."""
+        if old.get("spec") == new.get("spec"):
+            return False
+        kind = self.kind
+        if not kind.has_autoscaler or changed_field(kind.unscaled(old)["spec"], kind.unscaled(new)["spec"]):
+            return True
+        before, after = (kind.pod_set_templates(each, self.registry) for each in (old, new))
+        return any(now.count > was.count for was, now in zip(before, after, strict=True))
 
     @property
     def _job_kind(self) -> JobAdapter:
@@ -177,7 +196,13 @@ class Child:
         status = job_status_or_none(kind, job)
         is_stopping = bool(self.run_labels and status and status.active)
         runs_here = not cluster_native.is_delegated(kind, job) and (is_stopping or not kind.is_suspended(job))
-        if not (runs_here or self.kind.is_suspended(item)):
+        # KubeRay keeps a deleted cluster until a Job has cleared its data out of Redis.
+        cleans_up = self.owner["kind"] == RAY_CLUSTERS.kind and item["kind"] == JOBS.kind
+        if not (
+            runs_here
+            or self.kind.is_suspended(item)
+            or (cleans_up and cluster_native.is_terminating(self.owner))
+        ):
             raise InvalidError(
                 _OWNERS, f"it belongs to {self.title}, which waits in its queue or runs elsewhere"
             )

@@ -11,7 +11,7 @@ import msgspec
 from roadstead.api import meta
 from roadstead.api.kueue.configuration import Configuration
 from roadstead.api.parsing.documents import Manifest
-from roadstead.api.resources import PODS, WORKLOADS, Resource
+from roadstead.api.resources import PODS, RAY_CLUSTERS, WORKLOADS, Resource
 from roadstead.api.selectors import LabelSelector, Requirement
 from roadstead.jobs.labels import CLUSTER_LABEL, UID_LABEL
 
@@ -149,7 +149,8 @@ def _for_jobs(
         }
 
     jobs, is_validating = [each for each, is_on in kinds.items() if is_on], phase == "validate"
-    owners, makers = [each for each in jobs if each != PODS], [each for each in kinds if each != PODS]
+    owners = [each for each in jobs if each != PODS]
+    makers = [each for each in kinds if each not in (PODS, RAY_CLUSTERS)]  # A RayCluster's pods are counted.
     edits = _rules([*jobs, *[_RESIZES] * (is_validating and PODS in jobs)], "UPDATE")
     yield hook("labelled", _rules(jobs, "CREATE") + edits, None, _CHANGED)
     if is_validating:

@@ -16,7 +16,7 @@ from roadstead.jobs.footprint import measure
 from roadstead.jobs.kinds.pod import is_group_member
 from roadstead.jobs.kinds.train import MissingRuntimeError
 from roadstead.jobs.labels import annotations_of, is_copy, labels_of, marks_of
-from roadstead.jobs.paths import put, without
+from roadstead.jobs.paths import dig, put, without
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.reserved_names import without_bookkeeping
 from roadstead.jobs.submission import DEFAULT_QUEUE, Submission, local_queue_of
@@ -211,6 +211,9 @@ class Review:
             return
         if self._dimensions(before) != self._dimensions(after):
             raise InvalidError("spec", f"the number, size and placement of its pods {advice}")
+        frozen = self.kind.frozen_while_admitted
+        if frozen and edits.changed_field(dig(before, frozen), dig(after, frozen)):
+            raise InvalidError(field_path(list(frozen)), advice)
         if not marks_of(old):  # It runs from a copy, which the edit would not reach.
             raise InvalidError(field, advice)
         if edits.run_labels_in(old["spec"]) != edits.run_labels_in(new["spec"]):

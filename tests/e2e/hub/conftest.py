@@ -8,7 +8,7 @@ from tests.support.control_plane import running_planes
 from tests.support.hubs import Tenant, hub_flags, prepare_hub, running_fleet, until_webhook
 from tests.support.two_clusters import add_kubernetes_agent
 
-KINDS = ("SparkApplication", "JobSet", "PyTorchJob")
+KINDS = ("SparkApplication", "JobSet", "PyTorchJob", "RayCluster", "RayService")
 
 
 @pytest.fixture(scope="package")

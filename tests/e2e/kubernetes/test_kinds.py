@@ -2,12 +2,12 @@
 
 import pytest
 
-from roadstead.api.resources import BY_KIND, PODS
-from roadstead.jobs.kinds.ray import RAY_CLUSTERS
+from roadstead.api.resources import BY_KIND, PODS, RAY_CLUSTERS
 from roadstead.jobs.registry import BUILT_IN_KINDS
 from roadstead.kube.api import path_of
 from roadstead.kube.operator_versions import check_operators
 from tests.support import kinds, operators
+from tests.support.bad_input import edited
 from tests.support.control_plane import crd
 from tests.support.manifests import (
     cluster_queue,
@@ -22,7 +22,7 @@ from tests.support.manifests import (
     queues,
 )
 from tests.support.operators import Operator
-from tests.support.processes import until
+from tests.support.processes import Process, until
 from tests.support.two_clusters import add_kubernetes_agent
 
 pytestmark = pytest.mark.kubernetes
@@ -107,6 +107,81 @@ async def test_a_job_is_admitted_runs_is_preempted_runs_again_and_finishes(fleet
     assert (await fleet.why(name))["attempts"][0]["reason"] == "Preempted"
     assert (await fleet.reserved())["cpu"] == "0"
     assert not await worker.pods(f"roadstead.dev/cluster={name},!job-name")
+
+
+@pytest.fixture
+def serving_controllers(worker):
+    flags = ("--controllers=deployment,replicaset,statefulset", "--leader-elect=false", "--secure-port=0")
+    command = [worker.bin / "kube-controller-manager", f"--kubeconfig={worker.kubeconfig('admin')}", *flags]
+    process = Process(command, worker.directory / "serving.log")
+    yield
+    process.kill()
+
+
+async def test_a_service_is_queued_whole_and_is_stopped_by_scaling_it_down(
+    fleet, worker, serving_controllers
+):
+    async def made_ready(name, attempt, count=3):
+        pods = await worker.pods(f"app={name},roadstead.dev/attempt={attempt}", count)
+        for pod in pods:
+            await worker.make_ready(pod)
+        await fleet.wait(name, "PodsReady")
+        return pods
+
+    await start(fleet, worker, "serving")
+    await fleet.apply(kinds.deployment("web", 3))
+    pods = await made_ready("web", 1)
+    assert all(map(is_on_spot, pods))
+    assert (await fleet.get("deploy", "web"))["status"]["readyReplicas"] == 3
+    await hold_back(worker, pods)
+
+    await fleet.apply(kinds.stateful_set("db", 3, spec={"podManagementPolicy": "Parallel"}, priority="high"))
+    await fleet.until_described("sts/db", "it has room once default/web has stopped")
+    await worker.kubectl("wait", "--for=jsonpath={.spec.replicas}=0", "deployment/web")
+    assert not await worker.pods("app=db")
+    await let_go(worker, pods)
+    await made_ready("db", 1)
+
+    await fleet.cli("delete", "sts/db")
+    await made_ready("web", 2)
+    await worker.kubectl("scale", "deployment/web", "--replicas=4")
+    await worker.pods("app=web,roadstead.dev/attempt=3", 3)
+    assert "main has 4 pods, and the charge was for 3" in str((await fleet.why("web"))["attempts"][1])
+    await fleet.cli("delete", "deployment/web")
+    await worker.kubectl("wait", "--for=delete", "deployment/web", "statefulset/db")
+
+
+async def test_a_ray_service_is_held_by_whichever_suspend_fields_its_crd_has(fleet, worker):
+    operator, anything = (
+        Operator(worker, "RayService"),
+        {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
+    )
+    spec = {
+        "type": "object",
+        "properties": {"rayClusterConfig": anything, "serveConfigV2": {"type": "string"}},
+    }
+    schema = {"type": "object", "properties": {"spec": spec, "status": anything}}
+    await worker.install(crd(BY_KIND["RayService"], schema=schema))
+    await start(fleet, worker, "rayservice", cpu=4)
+    await fleet.apply(kinds.ray_service("older"))
+    assert "suspend" not in (await operator.awaits("older", suspended=False))["spec"]
+
+    await operators.install(worker, "RayService")
+    path, trial = (
+        path_of(BY_KIND["RayService"], "default"),
+        edited(kinds.ray_service("trial"), "spec.suspend", True),
+    )
+
+    async def is_upgraded():
+        return "suspend" in (await worker.create(f"{path}?dryRun=All", trial))["spec"]
+
+    await until(is_upgraded)
+    await fleet.apply(kinds.ray_service("newer"))
+    pods = await operator.run("newer")
+    assert (await operator.get("newer"))["spec"]["suspend"] is False
+    await fleet.cli("delete", "rayservice/newer")
+    assert (await operator.awaits("newer", suspended=True))["spec"]["suspend"] is True
+    await worker.remove_pods(pods)
 
 
 @pytest.mark.parametrize("size", [1, 3])

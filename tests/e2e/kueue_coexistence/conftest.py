@@ -15,7 +15,7 @@ def cluster(tmp_path_factory):
 
         async def prepare():
             await prepare_hub(plane)
-            await operators.install(plane, "SparkApplication", "JobSet")
+            await operators.install(plane, "SparkApplication", "JobSet", "RayCluster", "RayService")
             await plane.deploy("local-jobs.yaml", "agent")
 
         asyncio.run(prepare())

@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+from roadstead.api.resources import PODS, RAY_CLUSTERS
+from roadstead.kube.api import path_of
 from tests.support import kinds
-from tests.support.hubs import Tenant, findings, hub_flags, running_fleet, until_webhook
+from tests.support.hubs import Tenant, findings, hub_flags, owned, running_fleet, until_webhook
 from tests.support.manifests import flavor, holds, job, multikueue, priority_class
 from tests.support.operators import Operator
 from tests.support.processes import until
@@ -79,6 +81,37 @@ async def test_spark_runs_in_place_and_a_second_copy_says_why_it_waits(cluster, 
     await operator.succeed("first")
     await operator.awaits("second", suspended=False)
     assert (await operator.get("first"))["status"]["applicationState"]["state"] == "COMPLETED"
+
+
+async def test_a_ray_service_runs_in_place_and_its_cluster_has_no_more_pods_than_are_charged(
+    cluster, manager
+):
+    team = await Tenant(cluster, "ray").set_up(labels={"team": "x"})
+    services, clusters = (Operator(cluster, kind, team.name) for kind in ("RayService", "RayCluster"))
+    await team.apply(kinds.ray_service("model"), kinds.ray_cluster("second"))
+    service = await services.awaits("model", suspended=False)
+    assert service["spec"]["suspend"] is False
+
+    # As KubeRay makes it, with all the service's labels and annotations.
+    metadata = {part: service["metadata"][part] for part in ("labels", "annotations")} | {"name": "model-1"}
+    metadata["labels"]["ray.io/originated-from-crd"] = "RayService"
+    made = kinds.ray_cluster("") | {"metadata": metadata, "spec": service["spec"]["rayClusterConfig"]}
+    made = await cluster.create(path_of(RAY_CLUSTERS, team.name), owned(made, service))
+    answers = []
+    for name in "abc":
+        pod = made["spec"]["headGroupSpec"]["template"]
+        pod = owned(pod | {"metadata": pod["metadata"] | {"name": name}}, made)
+        answers.append(await cluster.request("POST", path_of(PODS, team.name), pod))
+    assert [status for status, _ in answers[:2]] == [201, 201]
+    assert "RayService model is charged for 2 such pods" in answers[2][1]["message"]
+
+    await manager.restart("here")
+    await services.write_status("model", {"conditions": [{"type": "Ready", "status": "True"}]})
+    await manager.wait("model", "PodsReady", team.name)
+    assert len(await team.workloads()) == 2
+    assert [(await clusters.get(name))["spec"]["suspend"] for name in ("model-1", "second")] == [False, True]
+    await team.kubectl("delete", "rayservice/model")
+    await clusters.awaits("second", suspended=False)
 
 
 async def test_bare_pods_are_queued_and_a_default_queue_supplied(cluster, manager):

@@ -26,7 +26,7 @@ from roadstead.jobs.adapter import (
     true_conditions,
 )
 from roadstead.jobs.kinds.appwrapper_components import COMPONENT_KINDS
-from roadstead.jobs.kinds.ray import added_to_cluster
+from roadstead.jobs.kinds.ray_spec import added_to_cluster
 from roadstead.jobs.paths import Path, dig, find, put
 from roadstead.jobs.pod_security import Field, PodFields, read_pod
 from roadstead.jobs.pod_set import PodPatch, PodTemplate, patch_template, with_node_affinity

@@ -4,8 +4,7 @@ Kueue believes the pod sets that an AppWrapper declares. Here they are worked ou
 understated.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import Resource
@@ -16,12 +15,10 @@ from roadstead.jobs.kinds.jobset import JobSet
 from roadstead.jobs.kinds.mpi import MpiJob
 from roadstead.jobs.kinds.pod import Pod
 from roadstead.jobs.kinds.pytorch import PyTorchJob
-from roadstead.jobs.kinds.ray import RAY_CLUSTERS, RayJob
+from roadstead.jobs.kinds.ray import RayJob
+from roadstead.jobs.kinds.ray_serving import RayCluster
 from roadstead.jobs.kinds.serving import Deployment, LeaderWorkerSet, StatefulSet
 from roadstead.jobs.kinds.training_operator import JaxJob, PaddleJob, TfJob, XgBoostJob
-from roadstead.jobs.references import Mention
-
-_IN_RAY_JOB = "spec.rayClusterSpec"
 
 
 class _WithoutPods(JobAdapter):
@@ -42,45 +39,9 @@ class _Service(_WithoutPods):
             raise InvalidError("spec.externalIPs", f"{problem}; remove them")
 
 
-class _RayCluster(JobAdapter):
-    """It is read as the cluster of a RayJob that has no submitter."""
-
-    resource = RAY_CLUSTERS
-    typed = {
-        path.replace(_IN_RAY_JOB, "spec"): name for path, name in RayJob.typed.items() if _IN_RAY_JOB in path
-    }
-
-    def pod_set_templates(self, job: Manifest, runtimes: Runtimes) -> list[PodSetTemplate]:
-        try:
-            pod_sets = RayJob().pod_set_templates(_as_ray_job(job), runtimes)
-        except InvalidError as error:
-            raise InvalidError(_in_cluster(error.field), error.problem) from None
-        return [
-            replace(
-                each,
-                path=("spec", *each.path[2:]),
-                scaling=each.scaling and (_in_cluster(each.scaling[0]), each.scaling[1]),
-                sources={part: _in_cluster(field) for part, field in each.sources.items()},
-            )
-            for each in pod_sets
-        ]
-
-    def mentions(self, job: Manifest) -> Iterable[Mention]:
-        return (each._replace(field=_in_cluster(each.field)) for each in RayJob().mentions(_as_ray_job(job)))
-
-
-def _as_ray_job(cluster: Manifest) -> Manifest:
-    spec = {"rayClusterSpec": cluster["spec"], "submissionMode": "HTTPMode", "shutdownAfterJobFinishes": True}
-    return cluster | {"spec": spec}
-
-
-def _in_cluster(field: str) -> str:
-    return field.replace(_IN_RAY_JOB, "spec", 1)
-
-
 _KINDS = (
     *(Pod(), BatchJob(), JobSet(), PyTorchJob(), TfJob(), JaxJob(), XgBoostJob(), PaddleJob(), MpiJob()),
-    *(RayJob(), _RayCluster(), LeaderWorkerSet(), Deployment(), StatefulSet()),
+    *(RayJob(), RayCluster(), LeaderWorkerSet(), Deployment(), StatefulSet()),
     _Service("Service", "services", "v1"),
     _WithoutPods("ConfigMap", "configmaps", "v1"),
     _WithoutPods("PodGroup", "podgroups", "scheduling.x-k8s.io/v1alpha1"),

@@ -39,7 +39,7 @@ class JobReviewer:
             has_queue = _is_labelled(item) or await self._has_default_queue(request["namespace"])
             changed = rules.suspended(item, has_default_queue=has_queue)
         else:
-            changed = rules.created(item) if rules and not old else item
+            changed = (rules.edited if old else rules.created)(item) if rules else item
         return _patch(item, changed) | {"warnings": warnings}
 
     async def validate(self, request: Manifest) -> Manifest:
