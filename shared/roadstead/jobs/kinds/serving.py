@@ -100,10 +100,11 @@ class ServingKind(JobAdapter):
         if self.rollout is None or dig(job, (*self.rollout[0], "type")) == "Recreate":
             return job
         path = (*self.rollout[0], self.rollout[1])
-        job = put(put(job, (*self.rollout[0], "type"), "RollingUpdate"), (*path, "maxSurge"), 0)
+        job = put(job, (*self.rollout[0], "type"), "RollingUpdate")
+        job = put(job, (*path, "maxSurge"), 0)
         if dig(job, (*path, "maxUnavailable")) in (0, "0%"):  # They may not both be 0.
             job = put(job, (*path, "maxUnavailable"), 1)
-        return job
+        return dict(job)
 
     def suspended(self, job: Manifest, suspend: bool) -> Manifest:
         """Only a worker's copy is ever held."""
