@@ -70,6 +70,7 @@ def followed(
             each.name: each.count for each in workload.pod_sets if each.count < admitted.get(each.name, 0)
         }
         return replace(attempt, pods_still_needed=fewer)
+    eviction = seen.stopped_for or eviction
     if eviction is not None and eviction.reason == PODS_READY_TIMEOUT:
         report = Report("stopped", now, reason=eviction.reason, message=eviction.message)
         return attempts.end_reported(attempt, report, None, settings.requeuing_strategy, now)

@@ -154,6 +154,8 @@ class ExternalState(Message, frozen=True):
     """The latest attempt for which the Workload has been seen admitted."""
     stopped: int = 0
     """The latest attempt for which its controller has no pods, and will make none."""
+    stopped_for: "Eviction | None" = None
+    """The eviction that it had then. Dispatch may read this before it reads the same in the ledger."""
     stop_request: StopRequest | None = None
     result: ExternalResult | None = None
     hold: str = ""

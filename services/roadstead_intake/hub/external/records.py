@@ -15,6 +15,7 @@ from roadstead.protocol.records import (
     EXTERNAL_KIND,
     PODS_READY_TIMEOUT,
     Attempt,
+    Eviction,
     ExternalState,
     InheritedQuota,
     Priority,
@@ -85,7 +86,7 @@ def revised(
     seen = workload.external or ExternalState()
     seen = replace(seen, hold=_hold(item))
     if state.phase is Phase.GRANTED and (attempt := state.active_attempt) is not None:
-        seen = _with_attempt(seen, item, attempt, is_evicted=state.eviction is not None)
+        seen = _with_attempt(seen, item, attempt, state.eviction)
         if seen.stop_request is None or seen.stop_request.attempt != attempt.number:
             seen = replace(seen, stop_request=_stop_request(item, demand, workload, attempt, catalog, now))
     # A rejected check deactivates it by way of `spec.active`, so that field alone decides here.
@@ -121,13 +122,13 @@ def _hold(item: Manifest) -> str:
 
 
 def _with_attempt(
-    seen: ExternalState, item: Manifest, attempt: Attempt, *, is_evicted: bool
+    seen: ExternalState, item: Manifest, attempt: Attempt, eviction: Eviction | None
 ) -> ExternalState:
     """A controller says that its pods are gone by setting QuotaReserved to False, as Kueue's own do."""
     if reading.is_admitted(item):
         return replace(seen, started=attempt.number)
-    if is_evicted or seen.hold or seen.started == attempt.number:
-        return replace(seen, stopped=attempt.number)
+    if seen.stopped < attempt.number and (eviction or seen.hold or seen.started == attempt.number):
+        return replace(seen, stopped=attempt.number, stopped_for=eviction)
     return seen
 
 
