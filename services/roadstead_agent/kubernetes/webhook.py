@@ -18,7 +18,7 @@ from roadstead.kube.workqueue import WorkQueue
 from roadstead.periodic import run_periodically
 from roadstead.webhook.registration import WebhookSettings
 
-_REGISTER_SECONDS = 2.0
+_REGISTER_SECONDS = 0.25
 
 
 class LocalWebhook:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass
+from functools import partial
 
 from roadstead.api.catalog import Catalog
 from roadstead.api.crds import KUEUE_RESOURCES, OWN_RESOURCES
@@ -33,7 +34,9 @@ from roadstead_intake.submit.role_limits import check_job
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
-_REGISTER_SECONDS = 2.0
+_REGISTER_SECONDS = 0.25
+_WITHDRAW_SECONDS = 60.0
+_CONVERSION_SECONDS = 2.0
 _VALIDATED = (*KUEUE_RESOURCES, *OWN_RESOURCES)
 
 
@@ -155,16 +158,14 @@ class Hub:
             self._controllers, self._errors = None, {}
 
     async def _follow(self) -> None:
-        async def register() -> None:
-            await self._conversions.point(at_us=True)
-            await self._webhook_server.register(_VALIDATED)
-
         membership = HubMembership(self._api, self._store, self._settings.webhook.name, self._errors)
         joined = await membership.join()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(
-                run_periodically("register the webhook", register, _REGISTER_SECONDS, self._errors)
-            )
+            for purpose, work, seconds in (
+                ("register the webhook", partial(self._webhook_server.register, _VALIDATED), _REGISTER_SECONDS),
+                ("take over the CRDs' conversion", partial(self._conversions.point, at_us=True), _CONVERSION_SECONDS),
+            ):
+                tasks.create_task(run_periodically(purpose, work, seconds, self._errors))
             objects = ConfigController(
                 self._api, self._store, self._webhook_server, self._settings.default_queue
             )
@@ -190,7 +191,7 @@ class Hub:
                     await self._store.write_workload(deletion_of(workload), seq)
             await remove_workloads(self._api)
 
-        await run_periodically("give the hub back to Kueue", withdraw, 30 * _REGISTER_SECONDS, self._errors)
+        await run_periodically("give the hub back to Kueue", withdraw, _WITHDRAW_SECONDS, self._errors)
 
     def why_unready(self) -> str:
         """A Service sends the API server's reviews to any pod that is ready."""

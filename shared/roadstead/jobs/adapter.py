@@ -1,6 +1,6 @@
 """The interface of a job kind, and what most kinds do alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
@@ -167,6 +167,10 @@ class JobAdapter:
     def typed_parts(self, job: Manifest) -> Iterable[tuple[Path, Mapping[str, TypeName]]]:
         """`typed`, for the job and for each whole object in it. The job has not been validated yet."""
         return [((), self.typed)]
+
+    def is_switched_on(self, frameworks: Collection[str], annotations: Mapping[str, str]) -> bool:
+        """For a job that has these annotations, by the Configuration's `integrations.frameworks`."""
+        return not self.framework or self.framework in frameworks
 
     def members(self, job: Manifest) -> list[Manifest]:
         """The objects that stand for it on a cluster."""

@@ -13,11 +13,10 @@ import msgspec
 from roadstead.api import meta
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import BY_KIND, Resource
-from roadstead.jobs.kinds.pod import FAST_ADMISSION, GROUP_SIZE, OTHER_MEMBERS, SERVING, group_name
+from roadstead.jobs.kinds.pod import FAST_ADMISSION, GROUP_SIZE, OTHER_MEMBERS, PARENT, SERVING, group_name
 from roadstead.jobs.labels import annotations_of, labels_of
 from roadstead.jobs.paths import Path, dig, put
 
-PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 MANAGED_LABEL = "kueue.x-k8s.io/managed"
 FRAMEWORKS = {
     "Deployment": "deployment",

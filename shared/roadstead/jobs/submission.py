@@ -17,7 +17,7 @@ from roadstead.errors import InvalidError, quoted
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.footprint import Footprint, measure
 from roadstead.jobs.kinds.batch import CONTROLLER_LABELS
-from roadstead.jobs.kinds.pod import Pod, PodGroup, group_of, is_group_member
+from roadstead.jobs.kinds.pod import PARENT, Pod, PodGroup, group_of, is_group_member
 from roadstead.jobs.kueue_settings import check_kueue_settings
 from roadstead.jobs.pod_set import PodSet
 from roadstead.jobs.queue_rules import enforce, rule_flags_of
@@ -127,9 +127,9 @@ def _cleaned(
 def local_queue_of(job: Submission, catalog: Catalog) -> str:
     """Refuses a job that has no queue, that breaks its queue's rules, or whose kind is switched off."""
     frameworks, framework = catalog.settings.integrations.frameworks, job.adapter.framework
-    if frameworks is not None and framework and framework not in frameworks:
+    if frameworks is not None and not job.adapter.is_switched_on(frameworks, job.metadata.annotations):
         raise InvalidError(
-            "kind", f"is switched off: the Configuration's integrations.frameworks lacks {framework}"
+            "kind", f"is switched off: the Configuration's integrations.frameworks lacks {job.metadata.annotations.get(PARENT, framework)}"
         )
     name = named_queue(job.metadata.labels, job.metadata.namespace, catalog)
     local = catalog.local_queue(job.metadata.namespace, name or DEFAULT_QUEUE)

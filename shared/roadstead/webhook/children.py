@@ -75,8 +75,10 @@ def _pod_sets_made_by_pod(job: Manifest) -> tuple[str, ...]:
 def queued_job(owners: Sequence[Manifest], registry: JobRegistry) -> Manifest | None:
     """The topmost owner that is queued. Those below it may only have been handed its labels."""
     for owner in reversed(owners):
-        if job_kind(owner, registry) and labels_of(owner).keys() & {meta.QUEUE_LABEL, CLUSTER_LABEL}:
-            return owner
+        if (kind := job_kind(owner, registry)) is not None:
+            signs = {CLUSTER_LABEL} if kind.queues_pods else {CLUSTER_LABEL, meta.QUEUE_LABEL}
+            if labels_of(owner).keys() & signs:
+                return owner
     return None
 
 

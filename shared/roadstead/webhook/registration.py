@@ -1,19 +1,24 @@
 """The webhooks that an API server is told to call."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from roadstead.api import meta
+from roadstead.api.catalog import Catalog
 from roadstead.api.kueue.configuration import Configuration
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import PODS, WORKLOADS, Resource
 from roadstead.api.selectors import LabelSelector, Requirement
+from roadstead.jobs.adapter import JobAdapter
+from roadstead.jobs.kinds.pod import PARENT, Pod
 from roadstead.jobs.labels import CLUSTER_LABEL, UID_LABEL
+from roadstead.jobs.serving_pods import FRAMEWORKS
+from roadstead.jobs.submission import DEFAULT_QUEUE
 
 FIELD_MANAGER = "roadstead"
 PROBE_LABEL = "roadstead.dev/probe"
@@ -47,14 +52,15 @@ _ORPHANS = (
     " : 'orphan' in oldObject.metadata.?finalizers.orValue([])"
     f" || request.kind.kind == 'Job' && size({_CONTROLLERS % 'oldObject'}) > 0"
 )
-# What these make are services, which never end and cannot be queued.
+# Their pods belong to a node, so one that has no label is never queued.
+_PER_NODE = (Resource("DaemonSet", "daemonsets", "apps/v1"), Resource("Node", "nodes", "v1"))
 _SERVING = (
     Resource("ReplicaSet", "replicasets", "apps/v1"),
     Resource("StatefulSet", "statefulsets", "apps/v1"),
-    Resource("DaemonSet", "daemonsets", "apps/v1"),
     Resource("ReplicationController", "replicationcontrollers", "v1"),
-    Resource("Node", "nodes", "v1"),
 )
+_HAS_PARENT = f"'{PARENT}' in object.metadata.?annotations.orValue({{}})"
+_EVERY_KIND = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "scope": "Namespaced"}
 _RESIZES = PODS._replace(plural="pods/resize")
 
 
@@ -66,9 +72,41 @@ class WebhookScope:
     managed: tuple[LabelSelector, ...]
     within: LabelSelector = LabelSelector()  # noqa: RUF009 - it is frozen
 
+    catches_all: bool = False
+    default_queue_namespaces: tuple[str, ...] = ()
+    """The namespaces that are not managed, and whose unlabelled jobs go to their LocalQueue `default`."""
+    frameworks: tuple[str, ...] | None = None
+
     def under(self, settings: Configuration) -> "WebhookScope":
-        managed = (LabelSelector(),) if settings.manage_jobs_without_queue_name else self.managed
-        return WebhookScope(self.system_namespace, managed, settings.managed_jobs_namespace_selector)
+        return replace(
+            self,
+            within=settings.managed_jobs_namespace_selector,
+            catches_all=settings.manage_jobs_without_queue_name,
+            frameworks=settings.integrations.frameworks,
+        )
+
+    def with_default_queues(self, catalog: Catalog) -> "WebhookScope":
+        queues = (each.metadata for each in catalog.every("LocalQueue"))
+        namespaces = {each.namespace for each in queues if each.name == DEFAULT_QUEUE}
+        others = (name for name in namespaces if not self.is_managed(catalog.namespace_labels(name)))
+        return replace(self, default_queue_namespaces=tuple(sorted(others)))
+
+    def is_on(self, kind: JobAdapter) -> bool:
+        """As in Kueue, pods are on for the sake of a kind whose pods are queued."""
+        needing = FRAMEWORKS.values() if kind.cluster_resource == PODS else ()
+        return self.frameworks is None or not {"", *self.frameworks}.isdisjoint((kind.framework, *needing))
+
+    def names(self, kind: JobAdapter) -> bool:
+        """Whether the Configuration asks for it. Only then are its unlabelled pods or services caught."""
+        return kind.framework in (self.frameworks or ())
+
+    @property
+    def unlabelled(self) -> tuple[LabelSelector, ...]:
+        """Where a job without the label is queued too."""
+        if self.catches_all:
+            return (LabelSelector(),)
+        named = Requirement(meta.NAMESPACE_NAME_LABEL, "In", self.default_queue_namespaces)
+        return (*self.managed, *[LabelSelector(match_expressions=(named,))] * bool(named.values))
 
     def selector(self, also: LabelSelector | None = None) -> LabelSelector:
         excluded = Requirement(meta.NAMESPACE_NAME_LABEL, "NotIn", ("kube-system", self.system_namespace))
@@ -79,7 +117,8 @@ class WebhookScope:
         return LabelSelector(match_expressions=tuple(requirements))
 
     def is_managed(self, namespace_labels: dict[str, str]) -> bool:
-        return any(self.selector(each).matches(namespace_labels) for each in self.managed)
+        managed = (LabelSelector(),) if self.catches_all else self.managed
+        return any(self.selector(each).matches(namespace_labels) for each in managed)
 
 
 @dataclass(frozen=True)
@@ -116,11 +155,11 @@ def webhooks(
     phase: Phase,
     scope: WebhookScope,
     endpoint: Endpoint,
-    jobs: Mapping[Resource, bool],
+    kinds: Collection[JobAdapter],
     objects: Iterable[Resource],
 ) -> list[Manifest]:
-    """`jobs` says of each kind whether it is switched on. `objects` are the other kinds to validate."""
-    hooks = list(_for_jobs(phase, scope, endpoint, jobs))
+    """`objects` are the kinds to validate beside those of jobs."""
+    hooks = list(_for_jobs(phase, scope, endpoint, kinds))
     if phase == "mutate":
         return [hook | {"reinvocationPolicy": "IfNeeded"} for hook in hooks]
     # These can be edited while intake is down. It judges them when it is back.
@@ -133,12 +172,21 @@ def webhooks(
         rules = _rules([WORKLOADS, WORKLOADS._replace(plural="workloads/status")], "UPDATE")
         hook = _hook("workloads", endpoint, "/workloads", rules, "Ignore")
         hooks.append(hook | {"objectSelector": _having(UID_LABEL), "matchConditions": _conditions()})
+    known = json.dumps(sorted({f"{each.cluster_resource.group}/{each.cluster_resource.kind}" for each in kinds}))
+    hooks.append(
+        _hook("other-kinds", endpoint, "/other-kinds", [_EVERY_KIND | {"operations": ["CREATE"]}], "Ignore")
+        | {
+            "namespaceSelector": msgspec.to_builtins(scope.selector()),
+            "objectSelector": _having(meta.QUEUE_LABEL),
+            "matchConditions": _conditions(f"!(request.kind.group + '/' + request.kind.kind in {known})"),
+        }
+    )
     probe = _hook("probe", endpoint, "/probe", _rules([Resource("Event", "events", "v1")], "CREATE"))
     return [*hooks, probe | {"objectSelector": _having(PROBE_LABEL)}]
 
 
 def _for_jobs(
-    phase: Phase, scope: WebhookScope, endpoint: Endpoint, kinds: Mapping[Resource, bool]
+    phase: Phase, scope: WebhookScope, endpoint: Endpoint, kinds: Collection[JobAdapter]
 ) -> Iterator[Manifest]:
     def hook(name: str, rules: list[Manifest], also: LabelSelector | None, *conditions: str) -> Manifest:
         return _hook(name, endpoint, f"/{phase}", rules) | {
@@ -148,21 +196,31 @@ def _for_jobs(
             "sideEffects": "NoneOnDryRun",
         }
 
-    jobs, is_validating = [each for each, is_on in kinds.items() if is_on], phase == "validate"
-    owners, makers = [each for each in jobs if each != PODS], [each for each in kinds if each != PODS]
+    def resources(chosen: Callable[[JobAdapter], bool]) -> list[Resource]:
+        return list(dict.fromkeys(each.cluster_resource for each in kinds if chosen(each)))
+
+    is_validating, jobs = phase == "validate", resources(lambda each: scope.is_on(each) and not each.queues_pods)
+    owners, makers = [each for each in jobs if each != PODS], resources(lambda each: each.stop_mode == "suspend" and not each.queues_pods)
     edits = _rules([*jobs, *[_RESIZES] * (is_validating and PODS in jobs)], "UPDATE")
-    yield hook("labelled", _rules(jobs, "CREATE") + edits, None, _CHANGED)
+    services = _rules(resources(lambda each: each.queues_pods and scope.is_on(each)), "UPDATE")
+    # A kind that is switched off is reviewed too, and refused with the reason.
+    yield hook("labelled", _rules(resources(bool), "CREATE") + edits + services, None, _CHANGED)
     if is_validating:
         yield hook("orphans", _rules(owners, "DELETE"), None, _ORPHANS)
-    for number, managed in enumerate(scope.managed):
-        yield hook(f"unlabelled-{number}", _rules(owners, "CREATE"), managed)
-        if PODS in jobs:
-            by_others = _not_by_controller("object", [*makers, *_SERVING])
-            yield hook(f"pods-{number}", _rules([PODS], "CREATE"), managed, by_others)
+    else:
+        yield hook("service-pods", _rules([PODS], "CREATE"), LabelSelector(), _HAS_PARENT)
+    named = resources(lambda each: each.queues_pods and scope.names(each))
+    for number, where in enumerate(scope.unlabelled):
+        yield hook(f"unlabelled-{number}", _rules([*owners, *named], "CREATE"), where)
         if is_validating:
             by_others = _not_by_controller("oldObject", makers)
-            yield hook(f"children-{number}", edits, managed, _CHANGED, _IS_JOB_OR_ITS_POD, by_others)
-            yield hook(f"orphans-{number}", _rules(owners, "DELETE"), managed, _ORPHANS)
+            yield hook(f"children-{number}", edits, where, _CHANGED, _IS_JOB_OR_ITS_POD, by_others)
+            yield hook(f"orphans-{number}", _rules(owners, "DELETE"), where, _ORPHANS)
+    # In a namespace that is managed by its label, a bare Pod is caught unless pods are switched off.
+    is_named = scope.names(Pod())
+    by_others = _not_by_controller("object", [*makers, *_PER_NODE, *(() if is_named else _SERVING)])
+    for number, where in enumerate(scope.unlabelled if is_named else scope.managed * (scope.frameworks is None)):
+        yield hook(f"pods-{number}", _rules([PODS], "CREATE"), where, by_others)
 
 
 def _not_by_controller(subject: str, owners: list[Resource]) -> str:

@@ -68,14 +68,7 @@ class Review:
         """A new job, suspended and with its queue's label."""
         item, namespace = _as_own(cluster_native.as_written(item)), item["metadata"]["namespace"]
         cluster_native.check_shape(self.kind, item)
-        if not labels_of(item).get(meta.QUEUE_LABEL):
-            tenant = screened_queue(labels_of(item), namespace, self.context.catalog)
-            if not (tenant or has_default_queue):
-                problem = (
-                    f"is required in namespace {namespace}, which has no LocalQueue called {DEFAULT_QUEUE}"
-                )
-                raise no_queue(namespace, self.context.catalog, problem)
-            item = put(item, ("metadata", "labels", meta.QUEUE_LABEL), tenant or DEFAULT_QUEUE)
+        item = with_queue(item, self.context.catalog, has_default_queue=has_default_queue)
         queue = labels_of(item)[meta.QUEUE_LABEL]
         if cluster_native.may_delegate(self.kind, item) and self.context.runs_elsewhere(namespace, queue):
             item = put(item, self.kind.managed_by, cluster_native.MANAGED_BY)
@@ -100,6 +93,10 @@ class Review:
         if self.context.is_taken(cluster_native.name_of(item)):
             raise InvalidError("metadata.name", "conflict: a job that was submitted over HTTP has this name")
         _check_own(item)
+        return self.check_content(item)
+
+    def check_content(self, item: Manifest) -> list[str]:
+        """What a new job says of itself. Returns warnings."""
         self._check_honoured({"metadata": {}}, item)
         return self._check_content(item)
 
@@ -240,6 +237,18 @@ class Review:
         except InvalidError:
             return job["spec"]
         return footprint.container_sizes, () if self.kind.has_fixed_placement else footprint.pod_sets
+
+
+def with_queue(item: Manifest, catalog: Catalog, *, has_default_queue: bool) -> Manifest:
+    """A new object with the label of its tenant's queue or the default one, unless it has another."""
+    if labels_of(item).get(meta.QUEUE_LABEL):
+        return item
+    tenant = screened_queue(labels_of(item), namespace := item["metadata"]["namespace"], catalog)
+    if not (tenant or has_default_queue):
+        problem = f"is required in namespace {namespace}, which has no LocalQueue called {DEFAULT_QUEUE}"
+        raise no_queue(namespace, catalog, problem)
+    labelled: Manifest = put(item, ("metadata", "labels", meta.QUEUE_LABEL), tenant or DEFAULT_QUEUE)
+    return labelled
 
 
 def _has_class(item: Manifest) -> bool:

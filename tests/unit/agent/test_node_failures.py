@@ -57,6 +57,9 @@ class Worker:
             raise KubeError(403, "forbidden")
         return self._nodes, "1"
 
+    def members_of(self, key):
+        return None
+
     def job_of(self, key):
         return self._job
 

@@ -1,6 +1,6 @@
 """Bare Pods, alone or in a group. A scheduling gate holds them, and only deleting stops them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -39,6 +39,8 @@ GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"
 SERVING = "kueue.x-k8s.io/pod-group-serving"
 RETRIABLE = "kueue.x-k8s.io/retriable-in-group"
+# On the pods of a Deployment, StatefulSet or LeaderWorkerSet: that kind's name in `integrations.frameworks`.
+PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 # On the first member of a group with fast admission: the template of the others, if they are unlike it.
 OTHER_MEMBERS = "webhook.roadstead.dev/other-members"
 MAX_MEMBERS = 1000
@@ -83,7 +85,10 @@ class Pod(JobAdapter):
         return [PodSetTemplate("main", 1, job, ())]
 
     def notes(self, job: Manifest) -> list[str]:
-        if all(pod["spec"].get("restartPolicy") in ("Never", "OnFailure") for pod in self.members(job)):
+        pods = self.members(job)
+        if dig(job, ("metadata", "annotations", PARENT)) or _any_says(pods, SERVING, "true"):
+            return []
+        if all(pod["spec"].get("restartPolicy") in ("Never", "OnFailure") for pod in pods):
             return []
         return [
             "a pod whose restartPolicy is Always, the default, never ends and holds quota until it is deleted"
@@ -91,6 +96,10 @@ class Pod(JobAdapter):
 
     def pod_set_names(self, job: Manifest) -> list[str]:
         return ["main"]
+
+    def is_switched_on(self, frameworks: Collection[str], annotations: Mapping[str, str]) -> bool:
+        """As in Kueue, a service's pods need only that service's kind to be on."""
+        return self.framework in frameworks or annotations.get(PARENT, "-") in frameworks
 
     def suspended(self, job: Manifest, suspend: bool) -> Manifest:
         return job | {"spec": with_gate(job["spec"], ADMISSION_GATE, suspend)}
@@ -241,7 +250,7 @@ def group_of(pod: Manifest) -> Manifest:
         "name": group_name(pod),
         "namespace": metadata["namespace"],
         "labels": {key: labels[key] for key in _SHARED_LABELS if key in labels},
-        "annotations": {key: text for key, text in annotations.items() if key.startswith("roadstead.dev/")},
+        "annotations": {key: text for key, text in annotations.items() if key.startswith(("roadstead.dev/", PARENT))},
     }
     head = {"apiVersion": _GROUP.api_version, "kind": _GROUP.kind, "metadata": shared}
     return head | {"spec": {"totalCount": int(size), "pods": [pod]}}

@@ -34,6 +34,7 @@ def webhook_app(
     for path, decide in (
         ("/mutate", reviewer.mutate),
         ("/validate", reviewer.validate),
+        ("/other-kinds", reviewer.check_other_kind),
         ("/objects", _check_object),
         ("/probe", _answer_probe),
         *([("/workloads", check_workload)] if check_workload else ()),

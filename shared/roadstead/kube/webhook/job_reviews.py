@@ -8,16 +8,21 @@ from roadstead.api import meta
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import BY_KIND
 from roadstead.errors import InvalidError
+from roadstead.jobs import serving_pods
 from roadstead.jobs.cluster_native import OWN_WORKLOAD
 from roadstead.jobs.labels import labels_of
 from roadstead.jobs.paths import without
 from roadstead.jobs.submission import DEFAULT_QUEUE
 from roadstead.kube.api import KubeApi, path_of
-from roadstead.kube.webhook.owners import Owners
+from roadstead.kube.webhook.owners import Owners, read_parent
 from roadstead.kube.webhook.pod_counts import PodCounts
 from roadstead.webhook import children
 from roadstead.webhook.children import Child
 from roadstead.webhook.review import Review, WebhookContext
+from roadstead.webhook.serving_review import ServingReview
+from roadstead.webhook.other_kinds import check_other_kind
+
+_Rules = Review | ServingReview | Child
 
 
 class JobReviewer:
@@ -36,8 +41,10 @@ class JobReviewer:
         if isinstance(rules, Review) and old:
             changed, warnings = rules.edited(old, item)
         elif isinstance(rules, Review):
-            has_queue = _is_labelled(item) or await self._has_default_queue(request["namespace"])
-            changed = rules.suspended(item, has_default_queue=has_queue)
+            changed = await self._with_parents_settings(item)
+            changed = rules.suspended(changed, has_default_queue=await self._has_queue(changed))
+        elif isinstance(rules, ServingReview):
+            changed = rules.edited(old, item) if old else rules.created(item, has_default_queue=await self._has_queue(item))
         else:
             changed = rules.created(item) if rules and not old else item
         return _patch(item, changed) | {"warnings": warnings}
@@ -45,6 +52,8 @@ class JobReviewer:
     async def validate(self, request: Manifest) -> Manifest:
         item, old = _objects(request)
         rules = await (self._rules_for_stored(old) if old else self._rules_for_new(item, request))
+        if isinstance(rules, ServingReview):
+            return {"warnings": rules.check_change(old, item) if old else rules.check_new(item)}
         if isinstance(rules, Review):
             if request["operation"] != "DELETE":
                 return {"warnings": rules.check_change(old, item) if old else rules.check_new(item)}
@@ -61,33 +70,50 @@ class JobReviewer:
                 await self._counts.add(rules, item, dry_run=bool(request.get("dryRun")))
         return {}
 
-    async def _rules_for_new(self, item: Manifest, request: Manifest) -> Review | Child | None:
+    async def _rules_for_new(self, item: Manifest, request: Manifest) -> _Rules | None:
         """None for the pod of a job that is not queued, which is left alone as its job is."""
         registry, review = self._context.registry, self._review(item)
         owners = await self._owners.of(without(item, ("metadata", "annotations", OWN_WORKLOAD)), registry)
         job = children.queued_job(owners, registry)
-        is_jobs_pod = children.is_pod(item) and any(children.job_kind(each, registry) for each in owners)
+        kinds = filter(None, (children.job_kind(each, registry) for each in owners))
+        is_jobs_pod = children.is_pod(item) and any(not kind.queues_pods for kind in kinds)
         if not (job or (is_jobs_pod and not _is_labelled(item))):
             return review
         if not await self._owners.is_maker(request["userInfo"], item, owners, registry):
             return review
         return Child(registry, review.kind, owners, job) if job else None
 
-    async def _rules_for_stored(self, old: Manifest) -> Review | Child:
+    async def _rules_for_stored(self, old: Manifest) -> _Rules:
         """Owners are taken from the object as it was, so that no edit can make a job into a child."""
         registry, review = self._context.registry, self._review(old)
         owners = await self._owners.of(old, registry)
         job = children.queued_job(owners, registry)
         return Child(registry, review.kind, owners, job) if job else review
 
-    def _review(self, item: Manifest) -> Review:
+    def _review(self, item: Manifest) -> Review | ServingReview:
         if (kind := self._context.registry.kinds.get(item["kind"])) is None:
             raise InvalidError("kind", f"{item['kind']} is no longer a kind of job; try again")
-        return Review(self._context, kind)
+        return (ServingReview if kind.queues_pods else Review)(self._context, kind)
 
-    async def _has_default_queue(self, namespace: str) -> bool:
-        """It may have been applied a moment ago, with the job."""
-        if self._context.catalog.local_queue(namespace, DEFAULT_QUEUE) is not None:
+    async def _with_parents_settings(self, item: Manifest) -> Manifest:
+        """For a new pod of a Deployment, StatefulSet or LeaderWorkerSet."""
+        if not (children.is_pod(item) and (kind := serving_pods.parent_kind(item))):
+            return item
+        if (parent := serving_pods.parent_of(item)) is not None:
+            found = await read_parent(self._api, parent, item["metadata"]["namespace"])
+        else:
+            owners = await self._owners.of(without(item, ("metadata", "annotations", OWN_WORKLOAD)), self._context.registry)
+            found = next((each for each in owners if each["kind"] == kind == "Deployment"), None)
+        return serving_pods.with_parents_settings(item, found, parent) if found else item
+
+    async def check_other_kind(self, request: Manifest) -> Manifest:
+        check_other_kind(request["object"], self._context.catalog.settings.integrations.external_kinds)
+        return {}
+
+    async def _has_queue(self, item: Manifest) -> bool:
+        """The default queue may have been applied a moment ago, with the job."""
+        namespace = item["metadata"]["namespace"]
+        if _is_labelled(item) or self._context.catalog.local_queue(namespace, DEFAULT_QUEUE) is not None:
             return True
         return await self._api.exists(path_of(BY_KIND["LocalQueue"], namespace, DEFAULT_QUEUE))
 

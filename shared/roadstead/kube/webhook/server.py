@@ -64,11 +64,7 @@ class WebhookServer:
     def covers(self, kind: JobAdapter, namespace: str) -> bool:
         """Whether the webhook holds such a job if it has a queue label."""
         labels = self._context.catalog.namespace_labels(namespace)
-        return self._is_on(kind) and self.scope.selector().matches(labels)
-
-    def _is_on(self, kind: JobAdapter) -> bool:
-        frameworks = self._context.catalog.settings.integrations.frameworks
-        return frameworks is None or kind.framework in ("", *frameworks)
+        return self.scope.is_on(kind) and self.scope.selector().matches(labels)
 
     def endpoint(self, registered: Manifest | None = None) -> Endpoint:
         """With no bundle of our own, the one in the `registered` clientConfig is kept."""
@@ -94,9 +90,9 @@ class WebhookServer:
 
     async def register(self, objects: Iterable[Resource] = (), *, withdraw: bool = False) -> None:
         """The configurations are installed empty, so that this needs no right to create any."""
-        kinds = (kind for kind in self._context.registry.kinds.values() if not kind.queues_pods)
-        jobs = {kind.cluster_resource: self._is_on(kind) for kind in kinds}
-        inputs = (jobs, self.scope, self.endpoint(), objects := tuple(objects), withdraw)
+        kinds, scope = list(self._context.registry.kinds.values()), self.scope.with_default_queues(self._context.catalog)
+        resources = [(kind.cluster_resource, kind.framework) for kind in kinds]
+        inputs = (resources, scope, self.endpoint(), objects := tuple(objects), withdraw)
         if inputs == self._registered and time.monotonic() < self._registered_at + _REFRESH_SECONDS:
             return  # Only somebody's edit could have changed them, and that is rare.
         self._registered = None
@@ -105,7 +101,7 @@ class WebhookServer:
             if (present := await self._api.get(path)) is None:
                 raise RoadsteadError(f"{resource.kind} {self.settings.name} does not exist; {reinstall()}")
             endpoint = self.endpoint(dig(present, ("webhooks", 0, "clientConfig")))
-            wanted = [] if withdraw else webhooks(phase, self.scope, endpoint, jobs, objects)
+            wanted = [] if withdraw else webhooks(phase, scope, endpoint, kinds, objects)
             if parts := registration_changes(present, wanted):
                 await self._api.replace(path, present, parts)
         self._registered, self._registered_at = inputs, time.monotonic()

@@ -1,0 +1,51 @@
+"""Refuses an object that has the queue label, and whose pods would run outside the queue all the same."""
+
+from collections.abc import Collection, Iterator
+
+from roadstead.api import meta
+from roadstead.api.parsing.documents import Manifest
+from roadstead.api.parsing.yaml_reader import MAX_DEPTH, field_path
+from roadstead.errors import InvalidError
+from roadstead.jobs.paths import Path, dig
+from roadstead.webhook.children import controller_of
+
+# Their controllers hand their labels on to their pods.
+_PASSING_IT_ON = {
+    ("kubeflow.org", "Notebook"),
+    ("serving.kserve.io", "InferenceService"),
+    ("serving.kserve.io", "LLMInferenceService"),
+    ("tekton.dev", "PipelineRun"),
+    ("tekton.dev", "TaskRun"),
+}
+# They only describe pods, which something else makes.
+_TEMPLATES = ("PodTemplate", "TrainingRuntime", "ServingRuntime", "Workload")
+
+
+def check_other_kind(item: Manifest, external: Collection[tuple[str, str]]) -> None:
+    """`external` has the group and the name of each kind that its own controller queues."""
+    kind = (item["apiVersion"].rpartition("/")[0], item["kind"])
+    if kind in _PASSING_IT_ON or kind in external or item["kind"] in _TEMPLATES or controller_of(item):
+        return
+    if unlabelled := next(_unlabelled_pods(item.get("spec"), ("spec",)), None):
+        where = field_path([*unlabelled[:-1], "metadata", "labels"])
+        if item["kind"] == "CronJob":
+            advice = "put it in spec.jobTemplate.metadata.labels, so that each of its Jobs is queued"
+        else:
+            advice = f"put it in {where}, so that each pod is queued" if len(unlabelled) > 1 else "remove it"
+            advice += ", or have an admin describe the kind in a JobKind" if "." in kind[0] else ""
+        problem = f"a {item['kind']} is not queued, so its pods would run outside the quota; {advice}"
+        raise InvalidError(f"metadata.labels[{meta.QUEUE_LABEL}]", problem)
+
+
+def _unlabelled_pods(value: object, path: Path) -> Iterator[Path]:
+    """The pod specs that have the label neither in their template, nor in anything around that."""
+    if len(path) > MAX_DEPTH or dig(value, ("metadata", "labels", meta.QUEUE_LABEL)):
+        return
+    if isinstance(value, dict):
+        if isinstance(value.get("containers"), list):
+            yield path
+        for key, child in value.items():
+            yield from _unlabelled_pods(child, (*path, key))
+    elif isinstance(value, list):
+        for index, child in enumerate(value):
+            yield from _unlabelled_pods(child, (*path, index))
