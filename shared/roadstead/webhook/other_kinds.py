@@ -1,8 +1,9 @@
 """Refuses an object that has the queue label, and whose pods would run outside the queue all the same."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from roadstead.api import meta
+from roadstead.api.kueue.configuration import Integrations
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.yaml_reader import MAX_DEPTH, field_path
 from roadstead.errors import InvalidError
@@ -21,10 +22,10 @@ _PASSING_IT_ON = {
 _TEMPLATES = ("PodTemplate", "TrainingRuntime", "ServingRuntime", "Workload")
 
 
-def check_other_kind(item: Manifest, external: Collection[tuple[str, str]]) -> None:
-    """`external` has the group and the name of each kind that its own controller queues."""
+def check_other_kind(item: Manifest, integrations: Integrations) -> None:
     kind = (item["apiVersion"].rpartition("/")[0], item["kind"])
-    if kind in _PASSING_IT_ON or kind in external or item["kind"] in _TEMPLATES or controller_of(item):
+    is_queued = kind in _PASSING_IT_ON or integrations.is_external(item["apiVersion"], item["kind"])
+    if is_queued or item["kind"] in _TEMPLATES or controller_of(item):
         return
     if unlabelled := next(_unlabelled_pods(item.get("spec"), ("spec",)), None):
         where = field_path([*unlabelled[:-1], "metadata", "labels"])

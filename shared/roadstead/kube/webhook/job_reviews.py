@@ -107,7 +107,7 @@ class JobReviewer:
         return serving_pods.with_parents_settings(item, found, parent) if found else item
 
     async def check_other_kind(self, request: Manifest) -> Manifest:
-        check_other_kind(request["object"], self._context.catalog.settings.integrations.external_kinds)
+        check_other_kind(request["object"], self._context.catalog.settings.integrations)
         return {}
 
     async def _has_queue(self, item: Manifest) -> bool:
