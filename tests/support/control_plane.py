@@ -50,7 +50,7 @@ class ControlPlane:
         self.spawn(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig('admin')}",
-            "--controllers=job,garbagecollector,ttl-after-finished",
+            "--controllers=job,garbagecollector,ttl-after-finished,deployment,replicaset,statefulset",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=200",

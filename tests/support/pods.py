@@ -76,6 +76,8 @@ async def until_usage(team, cpu):
     async def shown():
         queue = await team.plane.get(f"/apis/kueue.x-k8s.io/v1beta2/clusterqueues/{team.name}")
         flavors = queue.get("status", {}).get("flavorsReservation", ())
-        return [it["total"] for each in flavors for it in each["resources"] if it["name"] == "cpu"] == [str(cpu)]
+        return [it["total"] for each in flavors for it in each["resources"] if it["name"] == "cpu"] == [
+            str(cpu)
+        ]
 
     await until(shown)

@@ -162,8 +162,16 @@ class Hub:
         joined = await membership.join()
         async with asyncio.TaskGroup() as tasks:
             for purpose, work, seconds in (
-                ("register the webhook", partial(self._webhook_server.register, _VALIDATED), _REGISTER_SECONDS),
-                ("take over the CRDs' conversion", partial(self._conversions.point, at_us=True), _CONVERSION_SECONDS),
+                (
+                    "register the webhook",
+                    partial(self._webhook_server.register, _VALIDATED),
+                    _REGISTER_SECONDS,
+                ),
+                (
+                    "take over the CRDs' conversion",
+                    partial(self._conversions.point, at_us=True),
+                    _CONVERSION_SECONDS,
+                ),
             ):
                 tasks.create_task(run_periodically(purpose, work, seconds, self._errors))
             objects = ConfigController(

@@ -128,8 +128,9 @@ def local_queue_of(job: Submission, catalog: Catalog) -> str:
     """Refuses a job that has no queue, that breaks its queue's rules, or whose kind is switched off."""
     frameworks, framework = catalog.settings.integrations.frameworks, job.adapter.framework
     if frameworks is not None and not job.adapter.is_switched_on(frameworks, job.metadata.annotations):
+        lacking = job.metadata.annotations.get(PARENT, framework)
         raise InvalidError(
-            "kind", f"is switched off: the Configuration's integrations.frameworks lacks {job.metadata.annotations.get(PARENT, framework)}"
+            "kind", f"is switched off: the Configuration's integrations.frameworks lacks {lacking}"
         )
     name = named_queue(job.metadata.labels, job.metadata.namespace, catalog)
     local = catalog.local_queue(job.metadata.namespace, name or DEFAULT_QUEUE)

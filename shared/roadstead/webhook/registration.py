@@ -172,7 +172,9 @@ def webhooks(
         rules = _rules([WORKLOADS, WORKLOADS._replace(plural="workloads/status")], "UPDATE")
         hook = _hook("workloads", endpoint, "/workloads", rules, "Ignore")
         hooks.append(hook | {"objectSelector": _having(UID_LABEL), "matchConditions": _conditions()})
-    known = json.dumps(sorted({f"{each.cluster_resource.group}/{each.cluster_resource.kind}" for each in kinds}))
+    known = json.dumps(
+        sorted({f"{each.cluster_resource.group}/{each.cluster_resource.kind}" for each in kinds})
+    )
     hooks.append(
         _hook("other-kinds", endpoint, "/other-kinds", [_EVERY_KIND | {"operations": ["CREATE"]}], "Ignore")
         | {
@@ -199,8 +201,14 @@ def _for_jobs(
     def resources(chosen: Callable[[JobAdapter], bool]) -> list[Resource]:
         return list(dict.fromkeys(each.cluster_resource for each in kinds if chosen(each)))
 
-    is_validating, jobs = phase == "validate", resources(lambda each: scope.is_on(each) and not each.queues_pods)
-    owners, makers = [each for each in jobs if each != PODS], resources(lambda each: each.stop_mode == "suspend" and not each.queues_pods)
+    is_validating, jobs = (
+        phase == "validate",
+        resources(lambda each: scope.is_on(each) and not each.queues_pods),
+    )
+    owners, makers = (
+        [each for each in jobs if each != PODS],
+        resources(lambda each: each.stop_mode == "suspend" and not each.queues_pods),
+    )
     edits = _rules([*jobs, *[_RESIZES] * (is_validating and PODS in jobs)], "UPDATE")
     services = _rules(resources(lambda each: each.queues_pods and scope.is_on(each)), "UPDATE")
     # A kind that is switched off is reviewed too, and refused with the reason.
@@ -219,7 +227,9 @@ def _for_jobs(
     # In a namespace that is managed by its label, a bare Pod is caught unless pods are switched off.
     is_named = scope.names(Pod())
     by_others = _not_by_controller("object", [*makers, *_PER_NODE, *(() if is_named else _SERVING)])
-    for number, where in enumerate(scope.unlabelled if is_named else scope.managed * (scope.frameworks is None)):
+    for number, where in enumerate(
+        scope.unlabelled if is_named else scope.managed * (scope.frameworks is None)
+    ):
         yield hook(f"pods-{number}", _rules([PODS], "CREATE"), where, by_others)
 
 

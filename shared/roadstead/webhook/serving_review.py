@@ -1,4 +1,4 @@
-"""The webhook's rules for a Deployment, StatefulSet or LeaderWorkerSet. Its pods are queued, and it is not."""
+"""The webhook's rules for a Deployment, StatefulSet or LeaderWorkerSet. Only its pods are queued."""
 
 from dataclasses import dataclass
 
@@ -30,7 +30,9 @@ class ServingReview:
         if _is_part_of_another(item):
             return item
         item = cluster_native.as_written(item)
-        return with_marked_templates(with_queue(item, self.context.catalog, has_default_queue=has_default_queue))
+        return with_marked_templates(
+            with_queue(item, self.context.catalog, has_default_queue=has_default_queue)
+        )
 
     def edited(self, old: Manifest, new: Manifest) -> Manifest:
         return with_marked_templates(new) if _is_queued(new) and not is_copy(old) else new
@@ -47,7 +49,9 @@ class ServingReview:
             raise InvalidError("spec", "another webhook took the marks off its pod template; try again")
         if serving_pods.group_size(item) > MAX_MEMBERS:
             raise InvalidError("spec", f"at most {MAX_MEMBERS} of its pods can be queued together")
-        return list(dict.fromkeys(note for path in template_paths(item) for note in self._check_pod(item, path)))
+        return list(
+            dict.fromkeys(note for path in template_paths(item) for note in self._check_pod(item, path))
+        )
 
     def _check_pod(self, item: Manifest, path: Path) -> list[str]:
         try:
@@ -59,14 +63,18 @@ class ServingReview:
 
     def check_change(self, old: Manifest, new: Manifest) -> list[str]:
         if marks_of(old) != marks_of(new):
-            raise InvalidError("metadata", "only an agent may change the roadstead.dev marks of a running job")
+            raise InvalidError(
+                "metadata", "only an agent may change the roadstead.dev marks of a running job"
+            )
         if is_copy(old) or _is_part_of_another(old) or cluster_native.is_terminating(old):
             return []
         if not _is_queued(old):
             return self.check_new(new) if _is_queued(new) else []
         for label in (meta.QUEUE_LABEL, meta.PRIORITY_LABEL):
             if labels_of(old).get(label) and not labels_of(new).get(label):
-                raise InvalidError(f"metadata.labels[{label}]", "cannot be removed; name another, or delete the object")
+                raise InvalidError(
+                    f"metadata.labels[{label}]", "cannot be removed; name another, or delete the object"
+                )
         pods = [[_pod_of(each, path) for path in template_paths(each)] for each in (old, new)]
         # So that one which is no longer valid can still be scaled down.
         is_scaled_down = serving_pods.replicas_of(new) < serving_pods.replicas_of(old)
@@ -80,11 +88,19 @@ class ServingReview:
         """A group keeps the quota that it was given, so its later pods have to fit that."""
         if serving_pods.group_size(old) != serving_pods.group_size(new):
             field = "spec.replicas" if new["kind"] == "StatefulSet" else "spec.leaderWorkerTemplate.size"
-            raise InvalidError(field, f"its pods are queued as a whole, so this cannot be changed {_SCALE_FIRST}")
+            raise InvalidError(
+                field, f"its pods are queued as a whole, so this cannot be changed {_SCALE_FIRST}"
+            )
         for path in dict.fromkeys((*template_paths(old), *template_paths(new))):
             if dig(old, path) != dig(new, path) and not self._fits(old, new, path):
-                raise InvalidError(field_path(list(path)), f"its pods cannot be made larger, or be moved, {_SCALE_FIRST}")
-        changed = [key for key in (meta.QUEUE_LABEL, meta.PRIORITY_LABEL) if labels_of(old).get(key) != labels_of(new).get(key)]
+                raise InvalidError(
+                    field_path(list(path)), f"its pods cannot be made larger, or be moved, {_SCALE_FIRST}"
+                )
+        changed = [
+            key
+            for key in (meta.QUEUE_LABEL, meta.PRIORITY_LABEL)
+            if labels_of(old).get(key) != labels_of(new).get(key)
+        ]
         if changed and dig(old, ("status", "readyReplicas")):
             raise InvalidError(f"metadata.labels[{changed[0]}]", f"cannot be changed {_SCALE_FIRST}")
         return [f"the pods that it has keep their {key}; delete them to have it changed" for key in changed]
@@ -103,7 +119,10 @@ def _is_queued(item: Manifest) -> bool:
 
 def _is_part_of_another(item: Manifest) -> bool:
     """As the StatefulSets of a LeaderWorkerSet are."""
-    return item["kind"] == "StatefulSet" and parent_kind(dig(item, ("spec", "template")) or {}) == "LeaderWorkerSet"
+    return (
+        item["kind"] == "StatefulSet"
+        and parent_kind(dig(item, ("spec", "template")) or {}) == "LeaderWorkerSet"
+    )
 
 
 def _pod_of(item: Manifest, path: Path) -> Manifest:

@@ -24,7 +24,9 @@ async def until_condition(team, kind):
     return await until(shown)
 
 
-async def test_a_member_that_fails_or_is_deleted_is_replaced_and_the_other_runs_on(tenant, hub, sites, manager):
+async def test_a_member_that_fails_or_is_deleted_is_replaced_and_the_other_runs_on(
+    tenant, hub, sites, manager
+):
     team = await tenant(groups=[{"default-flavor": {"cpu": 2}}])
     here, there = Pods(hub, team.name), Pods(sites["east"], team.name)
     await team.apply(*kinds.pod_group("g", annotations=EAST))
@@ -100,7 +102,9 @@ async def test_over_http_a_member_is_replaced_or_deleted_alone(tenant, sites, ma
     await there.exit("g-1", 42)
 
     async def has_failed():
-        (group,) = [each for each in await manager.list("podgroups") if each["metadata"]["namespace"] == team.name]
+        (group,) = [
+            each for each in await manager.list("podgroups") if each["metadata"]["namespace"] == team.name
+        ]
         return group["status"].get("members", {}).get("g-1") == "Failed"
 
     await until(has_failed)

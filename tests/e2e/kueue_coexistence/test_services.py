@@ -72,10 +72,14 @@ async def test_a_stateful_set_is_queued_whole_rolls_on_its_quota_and_scales_by_w
         await pods.run(name)
     assert (await pods.get("db-0"))["metadata"]["labels"]["roadstead.dev/attempt"] == "1"
     assert "scale it to 0 first" in (await team.patch("statefulset/db", {"spec": {"replicas": 4}})).stderr
-    larger = kinds.stateful_set("db", 3, kinds.template(restartPolicy="Always", containers=[kinds.container(cpu=2)]), priority="high")
+    larger = kinds.stateful_set(
+        "db", 3, kinds.template(restartPolicy="Always", containers=[kinds.container(cpu=2)]), priority="high"
+    )
     assert "cannot be made larger" in await team.refusal(larger)
 
-    (name,) = [each["metadata"]["name"] for each in await team.workloads() if "-db-" in each["metadata"]["name"]]
+    (name,) = [
+        each["metadata"]["name"] for each in await team.workloads() if "-db-" in each["metadata"]["name"]
+    ]
     await team.patch(f"workload/{name}", {"spec": {"active": False}})
     await cluster.pods("train", 1, team.name)
     await pods.until("db-0", lambda pod: not is_released(pod))
@@ -90,21 +94,34 @@ async def test_a_stateful_set_is_queued_whole_rolls_on_its_quota_and_scales_by_w
 @pytest.mark.parametrize("policy", ["LeaderCreated", "LeaderReady"])
 async def test_each_group_of_a_leader_worker_set_is_queued_whole(cluster, manager, policy):
     team = await Tenant(cluster, policy.lower()).set_up(groups=[{"default-flavor": {"cpu": 8}}])
-    pods, large = Pods(cluster, team.name), kinds.template(restartPolicy="Always", containers=[kinds.container(cpu=2)])
-    await team.apply(kinds.leader_worker_set("llm", 2, group={"workerTemplate": large}, spec={"startupPolicy": policy}))
-    stored = await cluster.get(f"/apis/{BY_KIND['LeaderWorkerSet'].api_version}/namespaces/{team.name}/leaderworkersets/llm")
+    pods, large = (
+        Pods(cluster, team.name),
+        kinds.template(restartPolicy="Always", containers=[kinds.container(cpu=2)]),
+    )
+    await team.apply(
+        kinds.leader_worker_set("llm", 2, group={"workerTemplate": large}, spec={"startupPolicy": policy})
+    )
+    stored = await cluster.get(
+        f"/apis/{BY_KIND['LeaderWorkerSet'].api_version}/namespaces/{team.name}/leaderworkersets/llm"
+    )
 
     def made_by_its_controller(name, replicas, role, labels, annotations, start=0):
         template = stored["spec"]["leaderWorkerTemplate"][f"{role}Template"]
         labels = {f"{LWS}name": "llm", "role": name} | labels
         metadata = {"labels": template["metadata"]["labels"] | labels}
         metadata["annotations"] = template["metadata"]["annotations"] | annotations
-        spec = {"selector": {"matchLabels": labels}, "podManagementPolicy": "Parallel", "ordinals": {"start": start}}
+        spec = {
+            "selector": {"matchLabels": labels},
+            "podManagementPolicy": "Parallel",
+            "ordinals": {"start": start},
+        }
         return unlabelled(kinds.stateful_set(name, replicas, template | {"metadata": metadata}, spec))
 
     def workers(index):
         leader = f"llm-{index}"
-        return made_by_its_controller(leader, 2, "worker", {f"{LWS}group-index": str(index)}, {f"{LWS}leader-name": leader}, 1)
+        return made_by_its_controller(
+            leader, 2, "worker", {f"{LWS}group-index": str(index)}, {f"{LWS}leader-name": leader}, 1
+        )
 
     await team.apply(owned(made_by_its_controller("llm", 2, "leader", {}, {}), stored))
     if policy == "LeaderReady":
@@ -148,18 +165,30 @@ async def test_whatever_has_the_label_is_queued_or_refused_with_the_reason(clust
     daemons = kinds.deployment("daemons", kind="DaemonSet")
     del daemons["spec"]["replicas"]
     assert "put it in spec.template.metadata.labels" in await team.refusal(daemons)
-    unknown = kinds.manifest("MXJob", "mx", {"worker": {"template": kinds.template()}}, version="kubeflow.org/v1")
+    unknown = kinds.manifest(
+        "MXJob", "mx", {"worker": {"template": kinds.template()}}, version="kubeflow.org/v1"
+    )
     assert "describe the kind in a JobKind" in await team.refusal(unknown)
     nosy = kinds.deployment("nosy", pods=kinds.template(restartPolicy="Always", hostPID=True))
     assert "spec.template.spec.hostPID" in await team.refusal(nosy)
 
     template["jobTemplate"]["metadata"] = {"labels": nightly["metadata"]["labels"]}
-    await team.apply(nightly, kinds.manifest("Service", "plain", {"clusterIP": "None"}, version="v1"), kinds.deployment("web", 0))
-    assert "cannot be removed" in (await team.patch("deployment/web", {"metadata": {"labels": {kinds.QUEUE: None}}})).stderr
+    await team.apply(
+        nightly,
+        kinds.manifest("Service", "plain", {"clusterIP": "None"}, version="v1"),
+        kinds.deployment("web", 0),
+    )
+    assert (
+        "cannot be removed"
+        in (await team.patch("deployment/web", {"metadata": {"labels": {kinds.QUEUE: None}}})).stderr
+    )
 
 
 async def test_a_default_queue_catches_unlabelled_jobs_and_those_pods_that_are_asked_for(cluster, manager):
-    team, other = await Tenant(cluster, "default-queue").set_up(), await Tenant(cluster, "no-default").set_up()
+    team, other = (
+        await Tenant(cluster, "default-queue").set_up(),
+        await Tenant(cluster, "no-default").set_up(),
+    )
 
     async def caught(tenant):
         kinds_caught = []

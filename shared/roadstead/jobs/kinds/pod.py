@@ -250,7 +250,9 @@ def group_of(pod: Manifest) -> Manifest:
         "name": group_name(pod),
         "namespace": metadata["namespace"],
         "labels": {key: labels[key] for key in _SHARED_LABELS if key in labels},
-        "annotations": {key: text for key, text in annotations.items() if key.startswith(("roadstead.dev/", PARENT))},
+        "annotations": {
+            key: text for key, text in annotations.items() if key.startswith(("roadstead.dev/", PARENT))
+        },
     }
     head = {"apiVersion": _GROUP.api_version, "kind": _GROUP.kind, "metadata": shared}
     return head | {"spec": {"totalCount": int(size), "pods": [pod]}}

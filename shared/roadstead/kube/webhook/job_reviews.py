@@ -18,9 +18,9 @@ from roadstead.kube.webhook.owners import Owners, read_parent
 from roadstead.kube.webhook.pod_counts import PodCounts
 from roadstead.webhook import children
 from roadstead.webhook.children import Child
+from roadstead.webhook.other_kinds import check_other_kind
 from roadstead.webhook.review import Review, WebhookContext
 from roadstead.webhook.serving_review import ServingReview
-from roadstead.webhook.other_kinds import check_other_kind
 
 _Rules = Review | ServingReview | Child
 
@@ -44,7 +44,11 @@ class JobReviewer:
             changed = await self._with_parents_settings(item)
             changed = rules.suspended(changed, has_default_queue=await self._has_queue(changed))
         elif isinstance(rules, ServingReview):
-            changed = rules.edited(old, item) if old else rules.created(item, has_default_queue=await self._has_queue(item))
+            changed = (
+                rules.edited(old, item)
+                if old
+                else rules.created(item, has_default_queue=await self._has_queue(item))
+            )
         else:
             changed = rules.created(item) if rules and not old else item
         return _patch(item, changed) | {"warnings": warnings}
@@ -102,7 +106,9 @@ class JobReviewer:
         if (parent := serving_pods.parent_of(item)) is not None:
             found = await read_parent(self._api, parent, item["metadata"]["namespace"])
         else:
-            owners = await self._owners.of(without(item, ("metadata", "annotations", OWN_WORKLOAD)), self._context.registry)
+            owners = await self._owners.of(
+                without(item, ("metadata", "annotations", OWN_WORKLOAD)), self._context.registry
+            )
             found = next((each for each in owners if each["kind"] == kind == "Deployment"), None)
         return serving_pods.with_parents_settings(item, found, parent) if found else item
 

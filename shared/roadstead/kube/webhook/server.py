@@ -90,7 +90,10 @@ class WebhookServer:
 
     async def register(self, objects: Iterable[Resource] = (), *, withdraw: bool = False) -> None:
         """The configurations are installed empty, so that this needs no right to create any."""
-        kinds, scope = list(self._context.registry.kinds.values()), self.scope.with_default_queues(self._context.catalog)
+        kinds, scope = (
+            list(self._context.registry.kinds.values()),
+            self.scope.with_default_queues(self._context.catalog),
+        )
         resources = [(kind.cluster_resource, kind.framework) for kind in kinds]
         inputs = (resources, scope, self.endpoint(), objects := tuple(objects), withdraw)
         if inputs == self._registered and time.monotonic() < self._registered_at + _REFRESH_SECONDS:
