@@ -16,6 +16,7 @@ from roadstead.jobs import cluster_groups, cluster_native
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.config_maps import NONE_CARRIED
 from roadstead.jobs.footprint import device_charge
+from roadstead.jobs.kueue_settings import gates_of_objects
 from roadstead.jobs.labels import is_in_place, labels_of
 from roadstead.jobs.serving_pods import Parent, group_parent
 from roadstead.jobs.submission import Submission
@@ -25,8 +26,11 @@ from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.records import SourceObjects, Submitter, WorkloadRecord, deletion_of
+from roadstead.webhook.external_owners import has_external_owner
 from roadstead_intake.hub import job_edits, pod_groups, workloads
 from roadstead_intake.hub.config_controller import drop_kueue_finalizers
+from roadstead_intake.hub.external_controller import ExternalController
+from roadstead_intake.hub.retention import DeactivatedJobs
 from roadstead_intake.hub.status_controller import StatusController
 from roadstead_intake.store.namespace_limits import NamespaceFullError
 from roadstead_intake.store.retention import expire_finished
@@ -59,12 +63,17 @@ class JobController:
         self._store = store
         self._view = store.view
         self._tasks = tasks
-        self._jobs = ClusterNativeJobs(api, tasks.create_task, self._on_change)
+        self._jobs = ClusterNativeJobs(api, tasks.create_task, self._on_change, self._has_external_owner)
         self.status_controller = StatusController(api, store, self._jobs, self.queue.add)
+        self.external = ExternalController(api, store, self.status_controller.hub_workload)
+        self.deactivated = DeactivatedJobs(api, store.view, self._jobs)
 
     def _on_change(self, name: str) -> None:
         self.queue.add(name)
         self.status_controller.queue.add(name)
+
+    def _has_external_owner(self, owners: list[Manifest]) -> bool:
+        return has_external_owner(owners, self._view.catalog.settings, self._view.registry)
 
     async def _warn(self, name: str, message: str) -> None:
         await self._jobs.warn(name, message)
@@ -77,6 +86,7 @@ class JobController:
         )
 
     async def open(self) -> None:
+        await self.external.open(self._tasks)
         self._jobs.configure(self._view.registry)
         await self._jobs.synced()
         await self.status_controller.open(self._tasks)
@@ -103,6 +113,8 @@ class JobController:
 
     async def run(self, keep_seconds: float) -> None:
         self.status_controller.start(self._tasks)
+        self.external.start(self._tasks)
+        self._tasks.create_task(self.deactivated.run())
         self.queue.add_all(each.key for each in self._view.workloads.live.values() if each.source)
         self._tasks.create_task(self.queue.run())
         self._tasks.create_task(expire_finished(self._store, keep_seconds, self._shows_result))
@@ -136,6 +148,7 @@ class JobController:
             if cluster_native.is_terminating(item):
                 await drop_kueue_finalizers(self._jobs.informer(kind), item)
         try:
+            await self._remove_gates(name, items)
             await self._sync_workload(name, kind, items)
         except (NamespaceFullError, FullError) as error:
             self._without_room.setdefault(_namespace_of(name), OrderedDict())[name] = None
@@ -270,6 +283,15 @@ class JobController:
         is_granted = self._view.state_of(workload).phase is Phase.GRANTED
         return is_granted and workload.active and _is_same_job(workload, items)
 
+    async def _remove_gates(self, name: str, items: list[Manifest]) -> None:
+        if (
+            (workload := self._view.workloads.named(name))
+            and workload.gates
+            and _is_same_job(workload, items)
+        ):
+            gates = gates_of_objects(items)
+            await self._store.revise(workload.uid, lambda state: replace(state.workload, gates=gates))
+
     async def _reprioritize(self, workload: WorkloadRecord, items: list[Manifest]) -> bool:
         wanted = labels_of(items[0]).get(PRIORITY_LABEL, "") if items else None
         if wanted in (None, workload.priority_classes[0]):
@@ -304,9 +326,10 @@ class JobController:
     def _next_workload(self, items: list[Manifest], before: WorkloadRecord | None) -> WorkloadRecord:
         record = self._new_workload(items, before)
         if before is not None and (_is_same_job(before, items) or (before.source and before.source.parent)):
-            return job_edits.successor(self._view.state_of(before), record)
+            return self.external.bind(job_edits.successor(self._view.state_of(before), record), items, before)
         active = all(map(workloads.is_active_in, self.status_controller.kueues_workloads(items)))
-        return replace(record, created=cluster_native.created_at(items, record.created), active=active)
+        record = replace(record, created=cluster_native.created_at(items, record.created), active=active)
+        return self.external.bind(record, items, None)
 
 
 def _without_excess(kind: JobAdapter, items: list[Manifest], members: Collection[str]) -> list[Manifest]:

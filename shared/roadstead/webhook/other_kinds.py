@@ -8,7 +8,6 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.yaml_reader import MAX_DEPTH, field_path
 from roadstead.errors import InvalidError
 from roadstead.jobs.paths import Path, dig
-from roadstead.webhook.children import controller_of
 
 # Their controllers hand their labels on to their pods.
 _PASSING_IT_ON = {
@@ -23,9 +22,10 @@ _TEMPLATES = ("PodTemplate", "TrainingRuntime", "ServingRuntime", "Workload")
 
 
 def check_other_kind(item: Manifest, integrations: Integrations) -> None:
+    """For an object that no controller has made."""
     kind = (item["apiVersion"].rpartition("/")[0], item["kind"])
     is_queued = kind in _PASSING_IT_ON or integrations.is_external(item["apiVersion"], item["kind"])
-    if is_queued or item["kind"] in _TEMPLATES or controller_of(item):
+    if is_queued or item["kind"] in _TEMPLATES:
         return
     if unlabelled := next(_unlabelled_pods(item.get("spec"), ("spec",)), None):
         where = field_path([*unlabelled[:-1], "metadata", "labels"])

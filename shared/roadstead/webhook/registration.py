@@ -10,9 +10,9 @@ import msgspec
 
 from roadstead.api import meta
 from roadstead.api.catalog import Catalog
-from roadstead.api.kueue.configuration import Configuration
+from roadstead.api.kueue.configuration import Configuration, Integrations
 from roadstead.api.parsing.documents import Manifest
-from roadstead.api.resources import PODS, WORKLOADS, Resource
+from roadstead.api.resources import PODS, RAY_CLUSTERS, WORKLOADS, Resource
 from roadstead.api.selectors import LabelSelector, Requirement
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.kinds.pod import PARENT, Pod
@@ -60,6 +60,7 @@ _SERVING = (
     Resource("ReplicationController", "replicationcontrollers", "v1"),
 )
 _HAS_PARENT = f"'{PARENT}' in object.metadata.?annotations.orValue({{}})"
+_HAS_NO_CONTROLLER = f"size({_CONTROLLERS % 'object'}) == 0"
 _EVERY_KIND = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "scope": "Namespaced"}
 _RESIZES = PODS._replace(plural="pods/resize")
 
@@ -75,14 +76,14 @@ class WebhookScope:
     catches_all: bool = False
     default_queue_namespaces: tuple[str, ...] = ()
     """The namespaces that are not managed, and whose unlabelled jobs go to their LocalQueue `default`."""
-    frameworks: tuple[str, ...] | None = None
+    integrations: Integrations = Integrations()  # noqa: RUF009 - it is frozen
 
     def under(self, settings: Configuration) -> "WebhookScope":
         return replace(
             self,
             within=settings.managed_jobs_namespace_selector,
             catches_all=settings.manage_jobs_without_queue_name,
-            frameworks=settings.integrations.frameworks,
+            integrations=settings.integrations,
         )
 
     def with_default_queues(self, catalog: Catalog) -> "WebhookScope":
@@ -94,11 +95,19 @@ class WebhookScope:
     def is_on(self, kind: JobAdapter) -> bool:
         """As in Kueue, pods are on for the sake of a kind whose pods are queued."""
         needing = FRAMEWORKS.values() if kind.cluster_resource == PODS else ()
-        return self.frameworks is None or not {"", *self.frameworks}.isdisjoint((kind.framework, *needing))
+        named = self.integrations.frameworks
+        return not self.is_external(kind) and (
+            named is None or not {"", *named}.isdisjoint((kind.framework, *needing))
+        )
+
+    def is_external(self, kind: JobAdapter) -> bool:
+        return bool(kind.framework) and self.integrations.is_external(
+            kind.resource.api_version, kind.resource.kind
+        )
 
     def names(self, kind: JobAdapter) -> bool:
         """Whether the Configuration asks for it. Only then are its unlabelled pods or services caught."""
-        return kind.framework in (self.frameworks or ())
+        return kind.framework in (self.integrations.frameworks or ())
 
     @property
     def unlabelled(self) -> tuple[LabelSelector, ...]:
@@ -180,7 +189,9 @@ def webhooks(
         | {
             "namespaceSelector": msgspec.to_builtins(scope.selector()),
             "objectSelector": _having(meta.QUEUE_LABEL),
-            "matchConditions": _conditions(f"!(request.kind.group + '/' + request.kind.kind in {known})"),
+            "matchConditions": _conditions(
+                f"!(request.kind.group + '/' + request.kind.kind in {known})", _HAS_NO_CONTROLLER
+            ),
         }
     )
     probe = _hook("probe", endpoint, "/probe", _rules([Resource("Event", "events", "v1")], "CREATE"))
@@ -201,18 +212,20 @@ def _for_jobs(
     def resources(chosen: Callable[[JobAdapter], bool]) -> list[Resource]:
         return list(dict.fromkeys(each.cluster_resource for each in kinds if chosen(each)))
 
-    is_validating, jobs = (
-        phase == "validate",
-        resources(lambda each: scope.is_on(each) and not each.queues_pods),
-    )
-    owners, makers = (
-        [each for each in jobs if each != PODS],
-        resources(lambda each: each.stop_mode == "suspend" and not each.queues_pods),
-    )
+    is_validating = phase == "validate"
+    jobs = resources(lambda each: scope.is_on(each) and not each.queues_pods)
+    owners = [each for each in jobs if each != PODS]
+    # A RayCluster's pods are counted.
+    makers = resources(lambda each: not (each.queues_pods or each.cluster_resource in (PODS, RAY_CLUSTERS)))
     edits = _rules([*jobs, *[_RESIZES] * (is_validating and PODS in jobs)], "UPDATE")
     services = _rules(resources(lambda each: each.queues_pods and scope.is_on(each)), "UPDATE")
     # A kind that is switched off is reviewed too, and refused with the reason.
-    yield hook("labelled", _rules(resources(bool), "CREATE") + edits + services, None, _CHANGED)
+    yield hook(
+        "labelled",
+        _rules(resources(lambda each: not scope.is_external(each)), "CREATE") + edits + services,
+        None,
+        _CHANGED,
+    )
     if is_validating:
         yield hook("orphans", _rules(owners, "DELETE"), None, _ORPHANS)
     else:
@@ -228,7 +241,7 @@ def _for_jobs(
     is_named = scope.names(Pod())
     by_others = _not_by_controller("object", [*makers, *_PER_NODE, *(() if is_named else _SERVING)])
     for number, where in enumerate(
-        scope.unlabelled if is_named else scope.managed * (scope.frameworks is None)
+        scope.unlabelled if is_named else scope.managed * (scope.integrations.frameworks is None)
     ):
         yield hook(f"pods-{number}", _rules([PODS], "CREATE"), where, by_others)
 

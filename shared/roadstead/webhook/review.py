@@ -9,14 +9,14 @@ from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.yaml_reader import field_path
 from roadstead.errors import InvalidError, quoted
-from roadstead.jobs import cluster_native
+from roadstead.jobs import cluster_native, kueue_settings
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.devices import MissingTemplateError
 from roadstead.jobs.footprint import measure
 from roadstead.jobs.kinds.pod import RETRIABLE, group_name, is_group_member
 from roadstead.jobs.kinds.train import MissingRuntimeError
 from roadstead.jobs.labels import annotations_of, is_copy, labels_of, marks_of
-from roadstead.jobs.paths import put, without
+from roadstead.jobs.paths import dig, put, without
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.reserved_names import without_bookkeeping
 from roadstead.jobs.submission import DEFAULT_QUEUE, Submission, local_queue_of
@@ -97,6 +97,7 @@ class Review:
 
     def check_content(self, item: Manifest) -> list[str]:
         """What a new job says of itself. Returns warnings."""
+        kueue_settings.check_created(item)
         self._check_honoured({"metadata": {}}, item)
         return self._check_content(item)
 
@@ -122,6 +123,7 @@ class Review:
                 field_path(list(self.kind.managed_by)), "cannot be changed; create the job anew"
             )
         _check_own(new)
+        kueue_settings.check_edited(old, new)
         self._check_honoured(old, new)
         if cluster_native.is_finished(self.kind, old):
             self._check_finished(old, new)
@@ -154,6 +156,10 @@ class Review:
     def _check_honoured(self, old: Manifest, new: Manifest) -> None:
         given = labels_of(new) | annotations_of(new)
         for name, field in () if self.context.has_workloads else edits.changed_settings(old, new):
+            if name == kueue_settings.PREBUILT and kueue_settings.prebuilt_name(given, given):
+                raise InvalidError(
+                    field, "needs a hub, since a worker's own jobs have no Workloads; remove it"
+                )
             if name in _NEEDS_MANAGER and name in given:
                 problem = "has no effect on a job that is created straight on a worker"
                 raise InvalidError(
@@ -210,6 +216,9 @@ class Review:
             return
         if self._dimensions(before) != self._dimensions(after):
             raise InvalidError("spec", f"the number, size and placement of its pods {advice}")
+        frozen = self.kind.frozen_while_admitted
+        if frozen and edits.changed_field(dig(before, frozen), dig(after, frozen)):
+            raise InvalidError(field_path(list(frozen)), advice)
         if not marks_of(old):  # It runs from a copy, which the edit would not reach.
             raise InvalidError(field, advice)
         if edits.run_labels_in(old["spec"]) != edits.run_labels_in(new["spec"]):

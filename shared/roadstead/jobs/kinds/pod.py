@@ -98,8 +98,8 @@ class Pod(JobAdapter):
         return ["main"]
 
     def is_switched_on(self, frameworks: Collection[str], annotations: Mapping[str, str]) -> bool:
-        """As in Kueue, a service's pods need only that service's kind to be on."""
-        return self.framework in frameworks or annotations.get(PARENT, "-") in frameworks
+        """As in Kueue, a service's pods need that service's kind to be on."""
+        return annotations.get(PARENT, self.framework) in frameworks
 
     def suspended(self, job: Manifest, suspend: bool) -> Manifest:
         return job | {"spec": with_gate(job["spec"], ADMISSION_GATE, suspend)}

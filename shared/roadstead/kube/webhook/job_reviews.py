@@ -18,6 +18,7 @@ from roadstead.kube.webhook.owners import Owners, read_parent
 from roadstead.kube.webhook.pod_counts import PodCounts
 from roadstead.webhook import children
 from roadstead.webhook.children import Child
+from roadstead.webhook.external_owners import has_external_owner
 from roadstead.webhook.other_kinds import check_other_kind
 from roadstead.webhook.review import Review, WebhookContext
 from roadstead.webhook.serving_review import ServingReview
@@ -50,7 +51,7 @@ class JobReviewer:
                 else rules.created(item, has_default_queue=await self._has_queue(item))
             )
         else:
-            changed = rules.created(item) if rules and not old else item
+            changed = (rules.edited if old else rules.created)(item) if rules else item
         return _patch(item, changed) | {"warnings": warnings}
 
     async def validate(self, request: Manifest) -> Manifest:
@@ -78,6 +79,10 @@ class JobReviewer:
         """None for the pod of a job that is not queued, which is left alone as its job is."""
         registry, review = self._context.registry, self._review(item)
         owners = await self._owners.of(without(item, ("metadata", "annotations", OWN_WORKLOAD)), registry)
+        if self._has_external_owner(owners):
+            return (
+                None if await self._owners.is_maker(request["userInfo"], item, owners, registry) else review
+            )
         job = children.queued_job(owners, registry)
         kinds = filter(None, (children.job_kind(each, registry) for each in owners))
         is_jobs_pod = children.is_pod(item) and any(not kind.queues_pods for kind in kinds)
@@ -87,12 +92,20 @@ class JobReviewer:
             return review
         return Child(registry, review.kind, owners, job) if job else None
 
-    async def _rules_for_stored(self, old: Manifest) -> _Rules:
+    async def _rules_for_stored(self, old: Manifest) -> _Rules | None:
         """Owners are taken from the object as it was, so that no edit can make a job into a child."""
         registry, review = self._context.registry, self._review(old)
         owners = await self._owners.of(old, registry)
+        if self._has_external_owner(owners):
+            return None
         job = children.queued_job(owners, registry)
         return Child(registry, review.kind, owners, job) if job else review
+
+    def _has_external_owner(self, owners: list[Manifest]) -> bool:
+        context = self._context
+        return context.has_workloads and has_external_owner(
+            owners, context.catalog.settings, context.registry
+        )
 
     def _review(self, item: Manifest) -> Review | ServingReview:
         if (kind := self._context.registry.kinds.get(item["kind"])) is None:
