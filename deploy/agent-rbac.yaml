@@ -16,8 +16,8 @@ rules:
   resources: [deployments, statefulsets, leaderworkersets]
   verbs: [create, get, list, watch, patch, delete]
 # AppWrapper's webhook refuses a component that the agent could not create itself. The agent creates none of these.
-- apiGroups: ["", scheduling.x-k8s.io, scheduling.sigs.k8s.io]
-  resources: [services, podgroups]
+- apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
+  resources: [podgroups]
   verbs: [create]
 # It needs list, watch and delete for the pods of every kind, the rest for bare Pods, and patch for topology.
 - apiGroups: [""]
@@ -40,6 +40,9 @@ rules:
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [get, create, update, delete] # the last three for those that travel with a job
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, create, update, delete] # for those that travel with a job, and create for an AppWrapper's
 # To count the devices that pods claim. Leave these out, and the agent takes no job that claims any.
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaimtemplates]

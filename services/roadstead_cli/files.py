@@ -9,7 +9,7 @@ from typing import IO
 
 from roadstead.api.parsing.documents import Document, read_documents
 from roadstead.errors import RoadsteadError
-from roadstead_cli.output.terminal import is_file
+from roadstead_cli.output.terminal import is_file, printable
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -19,7 +19,7 @@ def read_source(name: str) -> tuple[bytes, str]:
     return (sys.stdin.buffer.read(), "standard input") if name == "-" else (Path(name).read_bytes(), name)
 
 
-def read_manifests(names: list[str], *, recursive: bool = False) -> list[Document]:
+def read_manifests(names: list[str], *, recursive: bool = False, warns: bool = True) -> list[Document]:
     documents: list[Document] = []
     for name in names:
         sources = [name]
@@ -33,6 +33,9 @@ def read_manifests(names: list[str], *, recursive: bool = False) -> list[Documen
     if not documents:
         places = ("standard input" if name == "-" else name for name in names)
         raise RoadsteadError(f"there are no manifests in {', '.join(places)}")
+    for document in documents if warns else ():
+        for note in document.notes:
+            print(printable(f"note: {document.title}: {note}"), file=sys.stderr)
     return documents
 
 

@@ -173,6 +173,12 @@ def appwrapper(name, *components, **options):
     return manifest("AppWrapper", name, {"components": list(components) or usual}, **options)
 
 
+def service(name, spec=None, **selector):
+    """It is headless."""
+    whole = {"clusterIP": "None", "selector": selector} | (spec or {})
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": whole}
+
+
 def limit_range(namespace="default", name="limits", kind="Container", **item):
     metadata = {"name": name, "namespace": namespace}
     return {

@@ -33,7 +33,7 @@ class _Hold:
 
     claim_at: float
     second_best: bool
-    """The job would have to preempt here, or would get fewer pods than it asked for."""
+    """The job would have to preempt here, would get fewer pods than it asked for, or lacks a pull secret."""
     lacks_nodes: bool = False
     """The offer is only for a cluster whose nodes can hold the job, and these cannot."""
     claimed: str = ""
@@ -134,6 +134,7 @@ class OfferClaimer:
         self._admitter.on_run_changed(key)
 
     def hold(self, key: str, now: float, *, second_best: bool) -> None:
+        second_best |= key in self.offers and self.references.lacks_wanted(self.offers[key].job)
         self._holds[key] = _Hold(now + SECOND_BEST_DELAY_SECONDS if second_best else now, second_best)
         self.dirty.add(key)
 

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from roadstead.jobs.references import ObjectReference
 from roadstead.protocol.machine import DirtyKeys, Effect
 from roadstead.protocol.records import JobSummary
 from roadstead_agent.core.effects import CheckReferences
 
 RECHECK_SECONDS = 2.0
+# Longer, or two slow checks for one offer might never both be recent.
+_WANTED_SECONDS = 5 * RECHECK_SECONDS
 
 
 @dataclass(slots=True)
@@ -15,6 +18,9 @@ class _CheckedReferences:
     at: float = 0.0
     in_flight: bool = False
     waiting: set[str] = field(default_factory=set)
+
+
+_PRESENT = _CheckedReferences("")
 
 
 class ReferenceChecks:
@@ -29,26 +35,46 @@ class ReferenceChecks:
         result = self._results.get(CheckReferences(job.namespace, job.references))
         return (result.problem or "") if result else ""
 
+    def lacks_wanted(self, job: JobSummary) -> bool:
+        """Whether another cluster might suit it better, since this one has no such pull secret."""
+        if not job.wanted_references:
+            return False
+        result = self._results.get(CheckReferences(job.namespace, job.wanted_references))
+        return bool(result and result.problem)
+
     def is_checking(self, job: JobSummary) -> bool:
         """While it is, `known_problem` may be long out of date."""
-        result = self._results.get(CheckReferences(job.namespace, job.references))
-        return result is not None and result.in_flight
+        checks = (CheckReferences(job.namespace, each) for each in (job.references, job.wanted_references))
+        return any(self._results[each].in_flight for each in checks if each in self._results)
 
     def are_present(self, job: JobSummary, now: float) -> bool:
-        """True only by a recent check. Otherwise the offer is marked dirty when that may have changed."""
-        if not job.references:
-            return True
-        check = CheckReferences(job.namespace, job.references)
+        """True only by a recent check. Otherwise the offer is marked dirty when that may have changed.
+
+        Those that it only wants may be missing, but it must be known whether they are.
+        """
+        wanted = (
+            self._recent(job, job.wanted_references, now, _WANTED_SECONDS)
+            if job.wanted_references
+            else _PRESENT
+        )
+        needed = self._recent(job, job.references, now, RECHECK_SECONDS) if job.references else _PRESENT
+        if needed is not None and needed.problem:
+            self._dirty.add_at(needed.at + RECHECK_SECONDS, job.key)
+        return wanted is not None and needed is not None and not needed.problem
+
+    def _recent(
+        self, job: JobSummary, references: tuple[ObjectReference, ...], now: float, max_age: float
+    ) -> _CheckedReferences | None:
+        """None while they are being checked."""
+        check = CheckReferences(job.namespace, references)
         result = self._results.setdefault(check, _CheckedReferences())
-        if result.problem is not None and now < result.at + RECHECK_SECONDS:
-            if result.problem:
-                self._dirty.add_at(result.at + RECHECK_SECONDS, job.key)
-            return not result.problem
+        if result.problem is not None and now < result.at + max_age:
+            return result
         result.waiting.add(job.key)
         if not result.in_flight:
             result.in_flight = True
             self._effects.append(check)
-        return False
+        return None
 
     def on_checked(self, check: CheckReferences, problem: str, now: float) -> None:
         self._dirty.add_all(self._results[check].waiting)

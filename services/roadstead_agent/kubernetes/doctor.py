@@ -10,6 +10,7 @@ from roadstead.api.resources import (
     NODES,
     PODS,
     RAY_CLUSTERS,
+    SERVICES,
     WORKLOADS,
     Resource,
 )
@@ -113,6 +114,7 @@ def _permissions(settings: AgentSettings, jobs: list[Resource]) -> list[Permissi
         Permission(NODES, "list watch"),
         Permission(PODS, "get", "log"),
         Permission(CONFIG_MAPS, "get create update"),
+        Permission(SERVICES, "get create update delete"),
     )
     if BY_KIND["RayJob"] in jobs:
         permissions.append(Permission(RAY_CLUSTERS, "get delete"))

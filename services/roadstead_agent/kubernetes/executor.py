@@ -2,7 +2,9 @@
 
 import asyncio
 import codecs
+import logging
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -38,6 +40,7 @@ from roadstead_agent.executor import (
     Observation,
     Observer,
     Spawn,
+    UnreadyCause,
     interruption,
 )
 from roadstead_agent.kubernetes.cleanup import Cleanup
@@ -56,6 +59,8 @@ from roadstead_agent.kubernetes.references import find_missing, supply_config_ma
 from roadstead_agent.kubernetes.run_pods import RunPods
 from roadstead_agent.kubernetes.suspendable import SuspendableDriver
 from roadstead_agent.kubernetes.unready_causes import UnreadyCauses
+
+log = logging.getLogger(__name__)
 
 _LONGEST_LOG_SECONDS = 7 * 86400
 
@@ -253,6 +258,17 @@ class KubernetesExecutor:
             self._claims.check(key)
             self._causes.follow(key, object_uid)
             self._failures.follow(key)
+            await self._warn_of_pull_secrets(key)
+
+    async def _warn_of_pull_secrets(self, key: str) -> None:
+        if (job := self._observer.job_of(key)) is None or not job.wanted_references:
+            return
+        with suppress(KubeError):  # It has started, so this must not have the start tried again.
+            if missing := await self.missing(job.namespace, job.wanted_references):
+                names = ", ".join(each.name for each in missing)[:300]
+                warning = f"The cluster lacks the pull secret {names}, so the job was started without it."
+                log.warning("%s %s/%s: %s", job.kind, job.namespace, job.name, warning)
+                self._causes.warn(key, UnreadyCause("MissingPullSecret", warning))
 
     async def update_members(
         self, key: str, manifest: Manifest, config_maps: list[Manifest], in_place: InPlaceAdmission | None

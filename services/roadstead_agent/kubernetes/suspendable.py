@@ -455,6 +455,12 @@ class SuspendableDriver:
             failing="FailureTarget" in true_conditions(item),
             no_status=bool(self.kind.operator) and not status,
             ready=progress.ready,
-            pods_still_needed=progress.pods_still_needed,
+            pods_still_needed=progress.pods_still_needed or self._pods_left_in_runtime(item),
             status=status,
         )
+
+    def _pods_left_in_runtime(self, item: Manifest) -> dict[str, int]:
+        if self.kind.operator:
+            with setting_aside("read", f"the status of {namespaced_name(item)}", expected=True):
+                return self.kind.pods_left_in_runtime(item, self._observer.registry)
+        return {}

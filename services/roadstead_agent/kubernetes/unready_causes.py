@@ -56,6 +56,7 @@ class UnreadyCauses:
         self._warnings = LRUCache[str | tuple[str, str], _Warning](_WARNINGS_REMEMBERED)
         """The latest, by the same keys. One may come before the object that it is about is known."""
         self._told: dict[str, UnreadyCause] = {}
+        self._standing: dict[str, UnreadyCause] = {}
         self._dirty: set[str] = set()
         self._has_work = asyncio.Event()
         self._scale_ups = ScaleUps(api, lambda uid: self._review(pods.run_of(uid)))
@@ -71,7 +72,7 @@ class UnreadyCauses:
                 self._has_work.clear()
                 dirty, self._dirty = self._dirty, set()
                 for key in dirty & self._followed.keys():
-                    self._tell(key, self._cause_of(key))
+                    self._tell(key, self._with_standing(key, self._cause_of(key)))
 
     def follow(self, key: str, uid: str) -> None:
         job = self._observer.job_of(key)
@@ -82,7 +83,19 @@ class UnreadyCauses:
         self._keys |= dict.fromkeys(filter(None, (uid, parent)), key)
         self._review(key)
 
+    def warn(self, key: str, warning: UnreadyCause) -> None:
+        """What may keep a followed run's pods from becoming ready. It is told with any other cause."""
+        if key in self._followed:
+            self._standing[key] = warning
+            self._review(key)
+
+    def _with_standing(self, key: str, cause: UnreadyCause | None) -> UnreadyCause | None:
+        if cause is None or key not in self._standing:
+            return cause or self._standing.get(key)
+        return cause._replace(message=f"{cause.message.rstrip('.')}. {self._standing[key].message}")
+
     def forget(self, key: str) -> None:
+        self._standing.pop(key, None)
         self._told.pop(key, None)
         for name in self._followed.pop(key, ()):
             if name and self._keys.get(name) == key:

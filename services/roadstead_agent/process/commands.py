@@ -91,7 +91,9 @@ def _unsupported(field: str) -> CannotRunError:
 
 def with_config_maps(spec: Manifest, config_maps: list[Manifest]) -> Manifest:
     """The spec with the variables that come from these ConfigMaps written out."""
-    data = {each["metadata"]["name"]: each.get("data", {}) for each in config_maps}
+    data = {
+        each["metadata"]["name"]: each.get("data", {}) for each in config_maps if each["kind"] == "ConfigMap"
+    }
     budget = _Budget()
 
     def resolve(container: Manifest) -> Manifest:

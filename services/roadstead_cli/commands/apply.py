@@ -22,7 +22,7 @@ def run(args: Namespace) -> None:
     dry_run = args.dry_run == "server"
     is_typed_in = "-" in args.filename and sys.stdin.isatty()
     with Bar("reading", "manifests", wanted=not is_typed_in) as bar:
-        documents = read_manifests(args.filename, recursive=args.recursive)
+        documents = read_manifests(args.filename, recursive=args.recursive, warns=False)  # The client does.
         is_long = (
             len(documents) > MOST_JOBS_IN_A_REQUEST or not prepare(documents, args.namespace).fits_one_request
         )

@@ -12,6 +12,7 @@ from roadstead.api.tenants.queues import QUEUE_KINDS
 from roadstead.client import ApiError
 from roadstead.client.applying import prepare
 from roadstead.errors import InvalidError, NotFoundError
+from roadstead.jobs.services import is_service
 from roadstead_cli.commands.targets import Target, read_targets, resource_named
 from roadstead_cli.connection import connect
 from roadstead_cli.files import read_manifests
@@ -56,7 +57,8 @@ def _targets(documents: list[Document], namespace: str, problems: list[str]) -> 
     found: dict[tuple[Resource, str, str], Metadata] = {}
     stored = {id(each.document) for each in prepare(documents, namespace).sequence}
     for document in sorted(documents, key=lambda each: each.manifest.get("kind") != "Tenant"):
-        if document.manifest.get("kind") == "ConfigMap" or id(document) not in stored:  # It is part of a job.
+        is_carried = document.manifest.get("kind") == "ConfigMap" or is_service(document.manifest)
+        if is_carried or id(document) not in stored:  # It is part of a job.
             continue
         resource, metadata = _identify(document, namespace)
         if metadata.name:

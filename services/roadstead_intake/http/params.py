@@ -20,7 +20,7 @@ from roadstead.protocol.streams import Stream
 from roadstead.telemetry.context import from_headers
 from roadstead_intake.auth.authorization import Action, Caller
 from roadstead_intake.http.limits import OpenWatches
-from roadstead_intake.store.selection import Selection
+from roadstead_intake.store.selection import Selection, with_job_names
 from roadstead_intake.store.store import Store
 from roadstead_intake.store.workload_state import WorkloadState
 
@@ -85,7 +85,7 @@ def read_selection(request: web.Request, action: Action = "read") -> Selection:
         action != "read" or resource.kind in ("Access", "NotificationTarget")
     ):
         action = "administer"
-    return Selection(
+    selection = Selection(
         resource,
         namespace,
         names,
@@ -93,6 +93,7 @@ def read_selection(request: web.Request, action: Action = "read") -> Selection:
         find_resource(request.query["kind"], added()).kind if request.query.get("kind") else "",
         request[CALLER].authorize(action, namespace if resource.namespaced else ""),
     )
+    return with_job_names(selection, request.app[STORE].view.workloads.live.values())
 
 
 async def one_job(request: web.Request, action: Action, *streams: Stream) -> WorkloadState:

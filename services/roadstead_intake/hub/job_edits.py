@@ -30,6 +30,7 @@ _REVISED = (
     "config_seq",
     "routing",
     "references",
+    "wanted_references",
     "rule_flags",
     "members",
     "if_lost",

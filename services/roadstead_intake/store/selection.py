@@ -1,6 +1,7 @@
 """Which objects a request is about."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from roadstead.errors import NotFoundError, quoted
 from roadstead.protocol.records import WorkloadRecord
 
 T = TypeVar("T")
+_LONGEST_START = 253 - len("-12345")
 
 
 @dataclass(frozen=True)
@@ -73,4 +75,20 @@ def workload_labels(workload: WorkloadRecord) -> dict[str, str]:
 
 
 def workload_name(workload: WorkloadRecord) -> str:
-    return f"{workload.kind.lower()}-{workload.name}-{workload.uid[:5]}"
+    start = f"{workload.kind.lower()}-{workload.name}"
+    return (
+        f"{start if len(start) <= _LONGEST_START else start[:_LONGEST_START].rstrip('.-')}-{workload.uid[:5]}"
+    )
+
+
+def with_job_names(selection: Selection, workloads: Iterable[WorkloadRecord]) -> Selection:
+    """A Workload's name that had to be cut does not show its job's, by which workloads are looked up."""
+    cut = {name for name in selection.names if len(name) > _LONGEST_START}
+    if selection.resource is not WORKLOADS or not cut:
+        return selection
+    jobs = {
+        name: each.name
+        for each in workloads
+        if (name := workload_name(each)) in cut and selection.admits_workload(each)
+    }
+    return replace(selection, names=tuple(jobs.get(name, name) for name in selection.names))

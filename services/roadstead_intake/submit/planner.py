@@ -20,7 +20,7 @@ from roadstead.jobs.kinds.pod import first_members, joined
 from roadstead.jobs.members import Members
 from roadstead.jobs.reading import Item, error_context
 from roadstead.jobs.registry import JobRegistry
-from roadstead.jobs.submission import Submission, local_queue_of, read_job, with_labels
+from roadstead.jobs.submission import Submission, digest_of, local_queue_of, read_job, with_labels
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import (
     LostClusterPolicy,
@@ -31,7 +31,6 @@ from roadstead.protocol.records import (
 )
 from roadstead.protocol.streams import OBJECTS, WORKLOADS, object_subject, workload_subject
 from roadstead_intake.store.ids import IdSource
-from roadstead_intake.store.store import CONTENDED
 from roadstead_intake.store.view import FleetView
 from roadstead_intake.submit.members import digests_of, with_new_members
 from roadstead_intake.submit.record_sizes import check_sizes
@@ -91,6 +90,7 @@ class Planner:
                     change = self._object(item, item.content, catalog)
                 else:
                     change = Change(item, "superseded")
+            change.notes[:0] = item.notes
             yield change
 
     def _object(self, item: Item, new: ConfigObject, catalog: Catalog) -> Change:
@@ -132,6 +132,8 @@ class Planner:
         if stored is not None and stored.members:
             return self._join(item, job, stored, catalog)
         if stored is not None and stored.digest != job.digest:
+            if _was_stored_undefaulted(stored, job):
+                return Change(item, "unchanged")
             raise ConflictError("metadata.name", _NAME_IN_USE)
         record = (
             _with_manifest(stored, self._view, job, item.carried, catalog)
@@ -146,7 +148,7 @@ class Planner:
         ):
             raise ConflictError(
                 "metadata.name",
-                "conflict: the job of this name was submitted with other ConfigMaps or claim templates",
+                "conflict: the job of this name was submitted with other ConfigMaps, Services or templates",
             )
         if earlier is not job or same_priority:
             return Change(item, "unchanged")
@@ -184,7 +186,7 @@ class Planner:
 
     def _add_members(self, item: Item, job: Submission, stored: WorkloadRecord, catalog: Catalog) -> Change:
         if stored.key not in self._groups:  # It has been completed or replaced a moment ago.
-            raise UnavailableError(CONTENDED)
+            raise UnavailableError("other requests keep changing the same pod group")
         seq, whole = self._groups[stored.key]
         earlier = Carried.from_bundle(whole.config_maps)
         carried = Carried({each.key: each for each in (*earlier, *item.carried)}.values())
@@ -206,6 +208,12 @@ class Planner:
     def _change(self, item: Item, job: Submission, record: WorkloadRecord, action: str) -> Change:
         write = Write(WORKLOADS, workload_subject(record.key), record, self._view.workloads.seq(record.key))
         return Change(item, action, write, self._warnings.on_job(job, record))
+
+
+def _was_stored_undefaulted(stored: WorkloadRecord, job: Submission) -> bool:
+    """An earlier release did not give a Job with no labels those of its pods."""
+    given = job.adapter.defaulted(with_labels(job.manifest, {}))["metadata"].get("labels")
+    return given == job.metadata.labels and stored.digest == digest_of(job.manifest, {})
 
 
 def _is_same(old: ConfigObject, new: ConfigObject, *, exactly: bool) -> bool:
@@ -262,6 +270,7 @@ def new_workload(
             for reference, required in job.footprint.references.items()
             if required and reference not in brought
         ),
+        wanted_references=job.footprint.wanted_references,
         container_sizes=job.footprint.container_sizes,
         rule_flags=job.rule_flags,
         api_version="" if job.adapter.resource == BY_KIND.get(job.kind) else job.adapter.resource.api_version,

@@ -99,6 +99,7 @@ class ReplicatedJobs(Partial, frozen=True):
     """The part of a JobSet's spec that lists its Jobs."""
 
     replicated_jobs: Annotated[tuple[ReplicatedJob, ...], Meta(min_length=1)]
+    failure_policy: Any = None
 
 
 class _RuntimeTemplate(Partial, frozen=True):

@@ -27,6 +27,7 @@ TypeName = Literal[
     "ResourceClaimTemplate",
     "ResourceRequirements",
     "SecurityContext",
+    "Service",
     "StatefulSet",
     "Toleration",
     "Volume",

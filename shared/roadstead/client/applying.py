@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Literal
@@ -140,15 +140,28 @@ class _Applier:
             problem = InvalidError(error.field, error.body["problem"])
             message = f"{part.manifests[index].document.title}: {problem}"
             raise ApiError(error.status, error.body | {"message": message}) from None
-        return [
+        results = [
             Applied(each["kind"], each["namespace"], each["name"], each["action"], tuple(each["notes"]))
             for each in answer["items"]
         ]
+        return _with_own_notes(results, part)
+
+
+def _with_own_notes(results: list[Applied], part: Part) -> list[Applied]:
+    """Intake is sent JSON, so only the client knows how the files were written."""
+    noted = [each for each in part.manifests if each.document.notes]
+    places = {(each.kind, each.name): index for index, each in enumerate(results if noted else ())}
+    for each in noted:
+        index, notes = places.get((str(each.kind), each.name)), each.document.notes
+        if index is None:  # Its name was generated, or it is a member of a group.
+            index, notes = 0, tuple(f"{each.document.title}: {note}" for note in notes)
+        results[index] = replace(results[index], notes=(*results[index].notes, *notes))
+    return results
 
 
 def _not_repeated(results: list[Applied], part: Part, attached: set[tuple[str, str]]) -> Iterator[Applied]:
     for each in results:
-        if each.kind in CARRIED:
+        if each.kind in CARRIED or each.action == "attached":
             if (key := (each.namespace, f"{each.kind}/{each.name}")) not in attached:
                 attached.add(key)
                 yield each

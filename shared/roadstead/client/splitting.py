@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from roadstead.api.meta import GROUP_LABEL
-from roadstead.api.parsing.documents import MAX_BODY_BYTES, Document
-from roadstead.api.resources import CLAIM_TEMPLATES, CONFIGURATION_RESOURCES
+from roadstead.api.parsing.documents import MAX_BODY_BYTES, Document, Manifest
+from roadstead.api.resources import CLAIM_TEMPLATES, CONFIGURATION_RESOURCES, SERVICES
+from roadstead.jobs.services import ServiceIndex, is_service
 
 MOST_JOBS_IN_A_REQUEST = 1000
 CONFIGURATION = tuple(resource.kind for resource in CONFIGURATION_RESOURCES)
@@ -26,11 +27,15 @@ class Encoded:
     document: Document
     data: bytes
     config_maps: Sequence["Encoded"] = ()
-    """Those of the input that it refers to, and its templates. They go in every request that has it."""
+    """Those of the input that it refers to, and its templates and Services. They go wherever it does."""
 
     @property
     def kind(self) -> object:
         return self.document.manifest.get("kind")
+
+    @property
+    def is_carried(self) -> bool:
+        return self.kind in CARRIED or is_service(self.document.manifest)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -65,8 +70,8 @@ class Splitter:
         self._configuration = [
             each for each in manifests if each.kind in CONFIGURATION and each.kind not in CARRIED
         ]
-        jobs = [each for each in manifests if each.kind not in (*CONFIGURATION, *CARRIED)]
-        unused = self._attach([each for each in manifests if each.kind in CARRIED], jobs)
+        jobs = [each for each in manifests if not (each.kind in CONFIGURATION or each.is_carried)]
+        unused = self._attach([each for each in manifests if each.is_carried], jobs)
         units = [self._configuration + unused, *self._units(jobs)]
         self.sequence = [each for unit in units for each in unit]
         self._unit_at: dict[int, list[Encoded]] = {}
@@ -83,13 +88,20 @@ class Splitter:
         """Returns what no job refers to. Intake refuses such a ConfigMap, and stores such a template."""
         named = {self._key_of(each): each for each in carried}
         by_namespace: dict[str, set[tuple[str, object, str]]] = {}
-        for key in named:
-            by_namespace.setdefault(key[0], set()).add(key)
+        services: dict[str, list[Manifest]] = {}
+        for key, each in named.items():
+            if each.kind == SERVICES.kind:
+                services.setdefault(key[0], []).append(each.document.manifest)
+            else:
+                by_namespace.setdefault(key[0], set()).add(key)
+        indexes = {namespace: ServiceIndex(found) for namespace, found in services.items()}
         for job in jobs if named else ():
             namespace = self._namespace_of(job)
             keys = {(namespace, *each) for each in _carried_names(job.document.manifest)}
             if job.kind == _TRAIN_JOB:  # Its runtime may name any of them, and may be stored already.
                 keys = by_namespace.get(namespace, set())
+            if index := indexes.get(namespace):
+                keys = keys | {(namespace, SERVICES.kind, name) for name in index.of(job.document.manifest)}
             job.config_maps = [named[key] for key in keys if key in named]
         used = {self._key_of(each) for job in jobs for each in job.config_maps}
         return [each for each in carried if self._key_of(each) not in used]

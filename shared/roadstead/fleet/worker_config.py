@@ -1,5 +1,6 @@
 """A worker's own configuration: its queues, and the namespaces that it has."""
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ from roadstead.jobs.pod_set import PodSet
 from roadstead.jobs.registry import BUILT_IN_REGISTRY, JobRegistry
 from roadstead.protocol.machine import encoded_size
 from roadstead.protocol.records import JobSummary, WorkerConfigRecord
+
+log = logging.getLogger(__name__)
 
 ADMINS_ONLY = (
     "its process executor isolates nothing, so it runs only jobs that an admin submitted, "
@@ -237,6 +240,8 @@ def read_worker_object(manifest: Manifest) -> ConfigObject:
 def read_queue_file(data: bytes, source: str) -> list[ConfigObject]:
     objects = []
     for document in read_documents(data, source):
+        for note in document.notes:
+            log.warning("%s: %s", document.title, note)
         try:
             objects.append(read_worker_object(document.manifest))
         except InvalidError as error:

@@ -13,7 +13,7 @@ from roadstead.api.parsing.yaml_reader import field_path
 from roadstead.api.pod_objects import RuntimeSpec
 from roadstead.api.resources import Resource
 from roadstead.api.schema import TypeName
-from roadstead.errors import InvalidError
+from roadstead.errors import InvalidError, quoted
 from roadstead.jobs.paths import Path, dig, put, without
 from roadstead.jobs.pod_set import PodPatch, patch_template
 from roadstead.jobs.privileges import Privileges, read_privileges
@@ -152,6 +152,10 @@ class JobAdapter:
     """The label by which its controller numbers the pods of a set, if Kueue is to be told of one."""
     outlives_workers = False
     """It goes on with the workers that it has, so the lack of one is no reason to restart it elsewhere."""
+    max_name_length = 63
+    """For most kinds the name becomes a label on the pods."""
+    name_is_hostname = False
+    """Its operator names a Service after it, so the name must start with a letter and have no dots."""
     size_depends_on_name = True
     """If not, jobs that differ only in their names and labels are measured once for all."""
     restart_effect = "the pods are deleted, and the job runs again from the beginning"
@@ -190,6 +194,10 @@ class JobAdapter:
         """Where the members are themselves pods: the pod set of each."""
         return []
 
+    def defaulted(self, job: Manifest) -> Manifest:
+        """A job that came over HTTP, with those of an API server's defaults that decide how it is queued."""
+        return job
+
     def clean(self, job: Manifest) -> Manifest:
         """The job without what a cluster or a queue put into its spec."""
         job = without(without(job, self.suspend), self.managed_by)
@@ -202,6 +210,11 @@ class JobAdapter:
     def pod_set_templates(self, job: Manifest, runtimes: Runtimes) -> list[PodSetTemplate]:
         """Validates the job too."""
         raise NotImplementedError
+
+    def check_name(self, job: Manifest) -> None:
+        """Refuses a valid name from which its API server or its operator cannot make the names they need."""
+        if self.name_is_hostname:
+            check_hostname(job["metadata"]["name"], "")
 
     def check(self, job: Manifest) -> None:
         """Refuses a job that could be larger than its pod sets say.
@@ -287,6 +300,10 @@ class JobAdapter:
         """Reads the status of the object on a cluster."""
         raise NotImplementedError
 
+    def pods_left_in_runtime(self, job: Manifest, runtimes: Runtimes) -> dict[str, int]:
+        """`pods_still_needed`, where only the job's runtime shows how many pods its status stands for."""
+        return {}
+
     def status_saying(self, state: State, message: str, at: str) -> Manifest:
         """A status of this kind's own form that says `state`, for when no worker has reported one."""
         kind = {"waiting": "Suspended", "succeeded": self.results[0], "failed": self.results[1]}[state]
@@ -314,6 +331,16 @@ def job_status_or_none(kind: JobAdapter, job: Manifest) -> JobStatus | None:
         return kind.read_status(job)
     except (InvalidError, LookupError, TypeError, AttributeError):
         return None
+
+
+def check_hostname(name: str, of: str, *, starts_with_letter: bool = True, limit: int = 63) -> None:
+    """`name` is made from a job's name, and is that of its `of`. Without an `of` it is the job's own."""
+    if len(name) > limit or "." in name or (starts_with_letter and not name[0].isalpha()):
+        subject = f"{of} would be called {quoted(name, 100)}, which" if of else quoted(name, 100)
+        rule = (
+            f"{'start with a letter, ' * starts_with_letter}have no dots and have at most {limit} characters"
+        )
+        raise InvalidError("metadata.name", f"{subject} must {rule}")
 
 
 def template_at(job: Manifest, name: str, count: int, path: Path) -> PodSetTemplate:

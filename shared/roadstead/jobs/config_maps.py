@@ -1,4 +1,4 @@
-"""ConfigMaps and ResourceClaimTemplates that are submitted with a job, and travel with its grant."""
+"""ConfigMaps, Services and ResourceClaimTemplates that are submitted with a job, and travel with it."""
 
 import base64
 import binascii
@@ -6,14 +6,18 @@ import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import msgspec
 
-from roadstead.api.meta import Metadata, check_name, encode_manifest, read_metadata
+from roadstead.api.meta import Metadata, check_labels, check_name, encode_manifest, read_metadata
 from roadstead.api.objects import ConfigObject, read_object
 from roadstead.api.parsing.decode import Strict, convert
 from roadstead.api.parsing.documents import Manifest
+from roadstead.api.resources import CLAIM_TEMPLATES, SERVICES
 from roadstead.errors import InvalidError, quoted
+from roadstead.jobs.adapter import check_hostname
+from roadstead.jobs.services import check_internal
 
 KIND = "ConfigMap"
 MAX_BYTES_WITH_A_JOB = 512 * 2**10
@@ -29,7 +33,7 @@ class _Body(Strict, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class CarriedObject:
-    """A validated ConfigMap or ResourceClaimTemplate, with its manifest as JSON."""
+    """A validated ConfigMap, Service or ResourceClaimTemplate, with its manifest as JSON."""
 
     metadata: Metadata
     manifest: bytes
@@ -68,6 +72,31 @@ def read_config_map(manifest: Manifest, namespace: str) -> CarriedObject:
     return CarriedObject(metadata, encode_manifest(head | msgspec.to_builtins(_Body(body.data, binary))))
 
 
+def read_service(manifest: Manifest, namespace: str) -> CarriedObject:
+    metadata = read_metadata(manifest, namespace)
+    check_name(metadata.name, "metadata.name")
+    check_hostname(metadata.name, "")
+    spec = convert(manifest.get("spec") or {}, dict, "spec")
+    check_internal(spec, "that travels with a job")
+    check_labels(convert(spec.get("selector") or {}, dict, "spec.selector"), "spec.selector")
+    if (
+        not convert(spec.get("ports") or [], list[dict[str, Any]], "spec.ports")
+        and spec.get("clusterIP") != "None"
+    ):
+        raise InvalidError("spec.ports", "is required, unless clusterIP is None")
+    # An address is one cluster's own.
+    dropped = ("clusterIPs",) if spec.get("clusterIP") == "None" else ("clusterIPs", "clusterIP")
+    spec = {key: value for key, value in spec.items() if key not in dropped}
+    head = {"apiVersion": "v1", "kind": SERVICES.kind, "metadata": msgspec.to_builtins(metadata)}
+    return CarriedObject(metadata, encode_manifest(head | {"spec": spec}), SERVICES.kind)
+
+
+def _read_bundled(manifest: Manifest) -> CarriedObject:
+    if manifest["kind"] == CLAIM_TEMPLATES.kind:
+        return carried_template(read_object(manifest))
+    return (read_config_map if manifest["kind"] == KIND else read_service)(manifest, "")
+
+
 def carried_template(template: ConfigObject) -> CarriedObject:
     return CarriedObject(template.metadata, encode_manifest(template.manifest), template.kind)
 
@@ -77,14 +106,15 @@ class Carried(tuple[CarriedObject, ...]):
 
     @classmethod
     def from_bundle(cls, bundle: bytes | msgspec.Raw) -> "Carried":
-        return cls(
-            read_config_map(each, "") if each["kind"] == KIND else carried_template(read_object(each))
-            for each in msgspec.json.decode(bundle) or ()
-        )
+        return cls(map(_read_bundled, msgspec.json.decode(bundle) or ()))
 
     @property
     def templates(self) -> list[ConfigObject]:
-        return [read_object(msgspec.json.decode(each.manifest)) for each in self if each.kind != KIND]
+        return [
+            read_object(msgspec.json.decode(each.manifest))
+            for each in self
+            if each.kind == CLAIM_TEMPLATES.kind
+        ]
 
     @cached_property
     def bundle(self) -> bytes:

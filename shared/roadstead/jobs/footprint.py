@@ -29,8 +29,8 @@ from roadstead.jobs.pod_set import (
     read_pod_set,
     read_size,
 )
-from roadstead.jobs.pod_validation import check_pod
-from roadstead.jobs.references import IN_POD, Mention, ObjectReference, mentions_in, references
+from roadstead.jobs.pod_validation import check_pod, check_unseen_pod
+from roadstead.jobs.references import Mention, ObjectReference, mentions_in_pod, references, wanted
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.requests import Amounts, PodSize, limit_breaches, pod_requests
 
@@ -80,6 +80,7 @@ class Footprint:
     devices: DeviceCharge = field(default_factory=DeviceCharge)
     priority_class: str = ""
     references: dict[ObjectReference, bool] = field(default_factory=dict)
+    wanted_references: tuple[ObjectReference, ...] = ()
     unstated: dict[str, str] = field(default_factory=dict)
     """For cpu and memory, the first field that would have to be added to state the request."""
     scaling: tuple[str, str] | None = None
@@ -100,7 +101,7 @@ def measure(kind: JobAdapter, job: Manifest, registry: JobRegistry) -> Footprint
         template, size = _read(pod_set)
         overhead = registry.overhead(size.runtime_class)
         requests = pod_requests(size, ranges, overhead)
-        _check_pod_set(pod_set, template, size, overhead)
+        _check_pod_set(kind, pod_set, template, size, overhead)
         _check_extent(pod_set, requests)
         measured = read_pod_set(pod_set.name, pod_set.count, requests, template, pod_set.field)
         footprint.pod_sets += (replace(measured, min_count=pod_set.min_count),)
@@ -117,7 +118,8 @@ def measure(kind: JobAdapter, job: Manifest, registry: JobRegistry) -> Footprint
             footprint.notes.append(f"a cluster would refuse the pods of {pod_set.name}: {breach}")
     if registry.charges_devices:
         _add_devices(footprint, templates, sizes, job["metadata"]["namespace"], registry)
-    footprint.references = references(_mentions(kind, job, templates))
+    footprint.references = references(mentions := list(_mentions(kind, job, templates)))
+    footprint.wanted_references = wanted(mentions, footprint.references)
     _check_groups(footprint.pod_sets)
     sizing_spec = kind.sizing_spec(job)
     written = ContainerSizes(() if sizing_spec else tuple(sizes), sizing_spec)
@@ -149,7 +151,7 @@ def _add_devices(
 def _mentions(kind: JobAdapter, job: Manifest, templates: list[PodSetTemplate]) -> Iterator[Mention]:
     pods = [(pod_set.template, pod_set.field) for pod_set in templates]
     for pod, where in [(each, "") for each in kind.members(job)] if kind.is_group else pods:
-        yield from mentions_in(pod["spec"], IN_POD, f"{where}spec")
+        yield from mentions_in_pod(pod["spec"], f"{where}spec")
     yield from kind.mentions(job)
 
 
@@ -159,10 +161,12 @@ def _read(pod_set: PodSetTemplate) -> tuple[PodTemplate, PodSize]:
 
 
 def _check_pod_set(
-    pod_set: PodSetTemplate, template: PodTemplate, size: PodSize, overhead: Amounts | None
+    kind: JobAdapter, pod_set: PodSetTemplate, template: PodTemplate, size: PodSize, overhead: Amounts | None
 ) -> None:
     try:
         check_pod(template, size, overhead)
+        if kind.operator:
+            check_unseen_pod(pod_set.template["spec"])
     except InvalidError as error:
         raise InvalidError(pod_set.source_of(error.field), error.problem) from None
 

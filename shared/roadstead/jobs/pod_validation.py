@@ -3,11 +3,16 @@
 A worker drops the fields that it does not know, so its own API server cannot be relied on to refuse these.
 """
 
+import re
 from collections.abc import Iterator
 
 from roadstead.api.meta import check_annotation_keys, check_dns_label, check_labels, check_name
+from roadstead.api.parsing.decode import convert
+from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.quantity import format_amount, parse_thousandths, to_amount
+from roadstead.api.parsing.yaml_reader import field_path
 from roadstead.errors import InvalidError, quoted
+from roadstead.jobs.paths import dig, find
 from roadstead.jobs.pod_set import Container, PodSpec, PodTemplate, TemplateMetadata
 from roadstead.jobs.requests import Amounts, PodSize, ResourceRequirements, container_requests
 
@@ -18,6 +23,7 @@ NO_SHARED_CLAIMS = (
 
 _HUGE_PAGES = "hugepages-"
 _STANDARD = ("cpu", "memory", "ephemeral-storage")
+_PORT_NAME = re.compile(r"(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
 
 
 def check_pod(template: PodTemplate, size: PodSize, class_overhead: Amounts | None, prefix: str = "") -> None:
@@ -45,6 +51,41 @@ def check_pod(template: PodTemplate, size: PodSize, class_overhead: Amounts | No
                 raise InvalidError(f"{here}.env[{index}].name", f"{quoted(variable.name)} {problem}")
     _check_whole(size, field)
     _check_overhead(size, class_overhead, f"{field}.overhead")
+
+
+def check_unseen_pod(spec: Manifest) -> None:
+    """More of an API server's rules, for a pod that it sees only once an operator's job holds quota."""
+    names = set()
+    for path, volume in find(spec, ("volumes", "*"), ("spec",)):
+        name = convert(dig(volume, ("name",)) or "", str, field := field_path([*path, "name"]))
+        check_dns_label(name, field)
+        if name in names:
+            raise InvalidError(field, f"{quoted(name)} is used twice")
+        names.add(name)
+    for group in ("initContainers", "containers"):
+        for path, container in find(spec, (group, "*"), ("spec",)):
+            _check_container(container, field_path(list(path)))
+
+
+def _check_container(container: Manifest, field: str) -> None:
+    if container.get("imagePullPolicy") not in (None, "", "Always", "IfNotPresent", "Never"):
+        raise InvalidError(f"{field}.imagePullPolicy", "must be Always, IfNotPresent or Never")
+    for (_, index), port in find(container, ("ports", "*")):
+        number, name = dig(port, ("containerPort",)), str(dig(port, ("name",)) or "")
+        if not (isinstance(number, int) and 0 < number < 2**16):
+            raise InvalidError(f"{field}.ports[{index}].containerPort", "must be from 1 to 65535")
+        if name and not (len(name) <= 15 and _PORT_NAME.fullmatch(name)):
+            problem = (
+                "must be at most 15 lower-case letters, digits and single dashes, with a letter among them"
+            )
+            raise InvalidError(f"{field}.ports[{index}].name", f"{quoted(name)} {problem}")
+    paths = set()
+    for (_, index), mount in find(container, ("volumeMounts", "*")):
+        path = str(dig(mount, ("mountPath",)) or "")
+        if not path or path in paths:
+            problem = f"{quoted(path)} is used twice" if path else "is required"
+            raise InvalidError(f"{field}.volumeMounts[{index}].mountPath", problem)
+        paths.add(path)
 
 
 def check_metadata(metadata: TemplateMetadata, field: str) -> None:

@@ -11,7 +11,7 @@ from roadstead.api import pod_objects
 from roadstead.api.meta import encode_manifest
 from roadstead.api.objects import ConfigObject, read_object, read_type
 from roadstead.api.parsing.documents import MAX_MANIFEST_BYTES, Document, DocumentError, Manifest
-from roadstead.api.resources import CLAIM_TEMPLATES
+from roadstead.api.resources import CLAIM_TEMPLATES, SERVICES
 from roadstead.errors import InvalidError
 from roadstead.jobs import config_maps
 from roadstead.jobs.config_maps import NONE_CARRIED, Carried, CarriedObject, carried_template
@@ -20,12 +20,18 @@ from roadstead.jobs.kinds.pod import PodGroup, is_group_member, joined
 from roadstead.jobs.paths import dig
 from roadstead.jobs.registry import BUILT_IN_REGISTRY, JobRegistry
 from roadstead.jobs.screening import screened
-from roadstead.jobs.submission import Submission, is_job, read_job, read_member
+from roadstead.jobs.services import ServiceIndex, is_service
+from roadstead.jobs.submission import Submission, is_job, read_job, read_member, with_labels
 
 Content = Submission | ConfigObject | CarriedObject
 _Key = tuple[str, str, str]
 
 _MOST_CARRIED_BYTES = 64 * 2**20
+_IF_UNUSED = {
+    config_maps.KIND: "a ConfigMap travels with a job of the same request that refers to it, and none does",
+    SERVICES.kind: "a Service travels with a job of the same request whose pods it selects, or that names it "
+    "as its subdomain, and there is none",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +42,9 @@ class Item:
     title: str
     content: Content
     carried: Carried = NONE_CARRIED
-    """For a job, the ConfigMaps and ResourceClaimTemplates of the request that it refers to."""
+    """For a job, the ConfigMaps, Services and ResourceClaimTemplates of the request that go with it."""
+    notes: tuple[str, ...] = ()
+    """Warnings about how it was written."""
 
 
 @contextmanager
@@ -97,13 +105,16 @@ def read_in_steps(
             if is_group_member(manifest):
                 single = read_member(manifest, namespace, suffix)
                 key = (single["metadata"]["namespace"], single["metadata"]["name"])
-                groups.setdefault(key, _Group(index, single, {})).add(single)
+                groups.setdefault(key, _Group(index, single, {}, [])).add(single)
+                groups[key].notes.extend(f"{document.title}: {note}" for note in document.notes)
             else:
-                items.append(Item(index, document.title, _read(manifest, namespace, suffix, registry)))
+                content = _read(manifest, namespace, suffix, registry)
+                items.append(Item(index, document.title, content, notes=document.notes))
         yield None
     for group in groups.values():
         with error_context(title := documents[group.position].title, group.position):
-            items.append(Item(group.position, title, read_job(group.whole(), registry=registry)))
+            job = read_job(group.whole(), registry=registry)
+            items.append(Item(group.position, title, job, notes=tuple(group.notes)))
         yield None
     if not validate:
         items = list(map(_lenient, items))
@@ -127,6 +138,7 @@ class _Group(NamedTuple):
     position: int
     first: Manifest
     members: dict[str, Manifest]
+    notes: list[str]
 
     def add(self, single: Manifest) -> None:
         """It is compared only with the first, and any of its name, so that the cost does not grow."""
@@ -147,8 +159,10 @@ def _lenient(item: Item) -> Item:
 
 
 def _read(manifest: Manifest, namespace: str, suffix: str, registry: JobRegistry) -> Content:
+    if is_service(manifest):  # Before the jobs, since a JobKind may describe another group's Service.
+        return config_maps.read_service(manifest, namespace)
     if is_job(manifest, registry):
-        job = read_job(manifest, namespace, suffix, registry)
+        job = read_job(registry.kinds[manifest["kind"]].defaulted(manifest), namespace, suffix, registry)
         job.adapter.check_submitted(manifest | {"metadata": {"name": job.metadata.name}}, registry)
         return job
     if read_type(manifest)[1] == config_maps.KIND:
@@ -165,9 +179,10 @@ def _attach(items: list[Item]) -> list[Item]:
         return items
     by_key, used, size = {each.key: each for each in loose.values()}, set[_Key](), 0
     shared: dict[frozenset[_Key], Carried] = {}
+    services = _index_services(by_key.values())
     for position, item in enumerate(items):
         if isinstance(job := item.content, Submission):
-            keys = [key for key in _keys_named_by(job) if key in by_key]
+            keys = {key: None for key in _keys_named_by(job, services) if key in by_key}
             used.update(keys)
             if (carried := shared.get(frozenset(keys))) is None:
                 carried = shared[frozenset(keys)] = Carried(by_key[key] for key in keys)
@@ -183,9 +198,8 @@ def _attach(items: list[Item]) -> list[Item]:
         item = items[position]
         if each.key in used:
             items[position] = replace(item, content=each)
-        elif each.kind == config_maps.KIND:
-            problem = "a ConfigMap travels with a job of the same request that refers to it, and none does"
-            raise DocumentError(item.title, InvalidError("kind", problem), item.index)
+        elif each.kind in _IF_UNUSED:
+            raise DocumentError(item.title, InvalidError("kind", _IF_UNUSED[each.kind]), item.index)
     return items
 
 
@@ -195,7 +209,19 @@ def _as_carried(content: Content) -> CarriedObject | None:
     return content if isinstance(content, CarriedObject) else None
 
 
-def _keys_named_by(job: Submission) -> Iterator[_Key]:
+def _index_services(carried: Iterable[CarriedObject]) -> dict[str, ServiceIndex]:
+    """By namespace."""
+    found: dict[str, list[Manifest]] = {}
+    for each in carried:
+        if each.kind == SERVICES.kind:
+            found.setdefault(each.metadata.namespace, []).append(msgspec.json.decode(each.manifest))
+    return {namespace: ServiceIndex(services) for namespace, services in found.items()}
+
+
+def _keys_named_by(job: Submission, services: dict[str, ServiceIndex]) -> Iterator[_Key]:
     namespace = job.metadata.namespace
+    if index := services.get(namespace):
+        for member in job.adapter.members(with_labels(job.manifest, job.metadata.labels)):
+            yield from ((SERVICES.kind, namespace, name) for name in index.of(member))
     yield from ((kind, namespace, name) for kind, name in job.footprint.references)
     yield from ((CLAIM_TEMPLATES.kind, namespace, name) for name in job.footprint.devices.carried)

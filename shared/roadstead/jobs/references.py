@@ -38,10 +38,9 @@ IN_VOLUME: ReferencePaths = {
     "azureFile.secretName": "Secret",
     **{f"{driver}.secretRef.name": "Secret" for driver in ("cephfs", "flexVolume", "iscsi", "rbd")},
 }
-IN_POD: ReferencePaths = {
+_IN_POD: ReferencePaths = {
     "serviceAccountName": "ServiceAccount",
     "serviceAccount": "ServiceAccount",
-    "imagePullSecrets.*.name": "Secret",
     **under("volumes.*", IN_VOLUME),
     **under("initContainers.*", IN_CONTAINER),
     **under("containers.*", IN_CONTAINER),
@@ -66,6 +65,23 @@ class Mention(NamedTuple):
     is_optional: bool = False
     is_made: bool = False
     """The job makes the object itself, so no worker needs to have it."""
+    is_wanted: bool = False
+    """A pod may start without it, but is likelier to with it. That is so of a pull secret."""
+
+
+def made(kind: ReferenceKind, name: str) -> Mention:
+    """An object that the job's own controller creates."""
+    return Mention(kind, name, "", is_made=True)
+
+
+def pull_secret(mention: Mention) -> Mention:
+    """Without it a kubelet only warns, since the image may be public or the node may have credentials."""
+    return mention._replace(is_optional=True, is_wanted=True)
+
+
+def mentions_in_pod(spec: Manifest, field: str) -> Iterator[Mention]:
+    yield from mentions_in(spec, _IN_POD, field)
+    yield from map(pull_secret, mentions_in(spec, {"imagePullSecrets.*.name": "Secret"}, field))
 
 
 def mentions_in(part: Any, paths: ReferencePaths, field: str) -> Iterator[Mention]:
@@ -81,8 +97,8 @@ def references(mentions: Iterable[Mention]) -> dict[ObjectReference, bool]:
     """Each object that is named, and whether a pod cannot start without it."""
     found: dict[ObjectReference, bool] = {}
     mentions = list(mentions)
-    there = {*_ALWAYS_THERE, *((each.kind, each.name) for each in mentions if each.is_made)}
-    for kind, name, field, is_optional, _ in mentions:
+    there = {*_ALWAYS_THERE, *((each.kind, str(each.name)) for each in mentions if each.is_made)}
+    for kind, name, field, is_optional, *_ in mentions:
         if name and isinstance(name, str) and (kind, name) not in there:
             check_name(name, field)
             reference = ObjectReference(kind, name)
@@ -91,6 +107,12 @@ def references(mentions: Iterable[Mention]) -> dict[ObjectReference, bool]:
                 problem = f"refers to more than {MAX_REFERENCES} ConfigMaps, Secrets and volume claims"
                 raise InvalidError("spec", problem)
     return found
+
+
+def wanted(mentions: Iterable[Mention], found: Mapping[ObjectReference, bool]) -> tuple[ObjectReference, ...]:
+    """Those of `found` that a cluster had better have, though the job can start without them."""
+    names = [ObjectReference(each.kind, each.name) for each in mentions if each.is_wanted]
+    return tuple(each for each, is_required in found.items() if not is_required and each in names)
 
 
 @cache

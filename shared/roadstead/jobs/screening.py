@@ -13,6 +13,7 @@ from roadstead.jobs import config_maps
 from roadstead.jobs.paths import Path, dig, find
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.reserved_names import without_bookkeeping
+from roadstead.jobs.services import is_service
 
 _RUNTIMES = ("ClusterTrainingRuntime", "TrainingRuntime")
 _TYPED_IN_A_RUNTIME: dict[str, TypeName] = {"spec.template.spec.replicatedJobs.*.template": "JobTemplateSpec"}
@@ -33,7 +34,10 @@ def screened(manifest: Manifest, registry: JobRegistry, *, validate: bool) -> Ma
         _check_parts(manifest, _TYPED_IN_A_RUNTIME, validate=validate)
     if (version, name) == (CLAIM_TEMPLATES.api_version, CLAIM_TEMPLATES.kind):
         _check_parts(manifest, {"": "ResourceClaimTemplate"}, validate=validate)
-    return without_bookkeeping(manifest) if name in (config_maps.KIND, CLAIM_TEMPLATES.kind) else manifest
+    if is_service(manifest):
+        _check_parts(manifest, {"": "Service"}, validate=validate)
+    is_carried = name in (config_maps.KIND, CLAIM_TEMPLATES.kind) or is_service(manifest)
+    return without_bookkeeping(manifest) if is_carried else manifest
 
 
 def _check_parts(manifest: Manifest, typed: Mapping[str, TypeName], at: Path = (), *, validate: bool) -> None:

@@ -24,8 +24,8 @@ from roadstead.jobs.queue_rules import enforce, rule_flags_of
 from roadstead.jobs.registry import BUILT_IN_REGISTRY, JobRegistry
 from roadstead.jobs.tenancy import named_queue, no_queue
 
-# A job's name becomes a label on its pods.
-MAX_NAME_LENGTH = 63
+# As in Kubernetes, whatever the kind allows.
+_LONGEST_GENERATED_NAME = 63
 DEFAULT_QUEUE = "default"
 _MOST_ALIKE_BYTES = 16 * 2**10
 
@@ -80,8 +80,6 @@ def read_job(
     metadata, job = _cleaned(kind, manifest, namespace, name_suffix)
     unlabelled = {key: value for key, value in job["metadata"].items() if key != "labels"}
     data = meta.encode_manifest(job | {"metadata": unlabelled})
-    labels = {key: value for key, value in metadata.labels.items() if key != meta.PRIORITY_LABEL}
-    digest = hashlib.blake2b(data + meta.encode_manifest({"metadata": {"labels": labels}}), digest_size=16)
     footprint = _measure_alike(kind, job, registry)
     return Submission(
         adapter=kind,
@@ -89,11 +87,17 @@ def read_job(
         footprint=footprint,
         max_run_seconds=_max_run_seconds(metadata),
         manifest=data,
-        digest=digest.hexdigest(),
+        digest=digest_of(data, metadata.labels),
         routing=read_routing(metadata.annotations),
         rule_flags=rule_flags_of(footprint, metadata.annotations),
         missing_members=kind.missing_members(job),
     )
+
+
+def digest_of(manifest: bytes, labels: dict[str, str]) -> str:
+    labels = {key: value for key, value in labels.items() if key != meta.PRIORITY_LABEL}
+    data = manifest + meta.encode_manifest({"metadata": {"labels": labels}})
+    return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
 def _measure_alike(kind: JobAdapter, job: Manifest, registry: JobRegistry) -> Footprint:
@@ -117,10 +121,11 @@ def _cleaned(
         raise InvalidError(
             "apiVersion", f"{quoted(version)} is not supported; use {kind.resource.api_version}"
         )
-    metadata = _complete(meta.read_metadata(manifest, namespace), suffix)
+    metadata = _complete(meta.read_metadata(manifest, namespace), suffix, kind.max_name_length)
     job = {key: value for key, value in manifest.items() if key != "status"}
     job["metadata"] = msgspec.to_builtins(msgspec.structs.replace(metadata, generate_name=""))
     job["spec"] = convert(manifest.get("spec") or {}, dict, "spec")
+    kind.check_name(job)
     return metadata, kind.clean(job)
 
 
@@ -152,11 +157,13 @@ def with_labels(manifest: bytes | msgspec.Raw, labels: dict[str, str]) -> Manife
     return whole
 
 
-def _complete(metadata: meta.Metadata, suffix: str) -> meta.Metadata:
+def _complete(metadata: meta.Metadata, suffix: str, limit: int) -> meta.Metadata:
     if not metadata.name and not metadata.generate_name:
         raise InvalidError("metadata.name", "is required, unless there is a generateName")
-    name = metadata.name or metadata.generate_name[: MAX_NAME_LENGTH - len(suffix)] + suffix
-    meta.check_name(name, "metadata.name" if metadata.name else "metadata.generateName", MAX_NAME_LENGTH)
+    name = (
+        metadata.name or metadata.generate_name[: min(limit, _LONGEST_GENERATED_NAME) - len(suffix)] + suffix
+    )
+    meta.check_name(name, "metadata.name" if metadata.name else "metadata.generateName", limit)
     for label in (meta.QUEUE_LABEL, meta.PRIORITY_LABEL):
         if metadata.labels.get(label):
             meta.check_name(metadata.labels[label], f"metadata.labels[{label}]")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.manifests import cluster_queue, config_map, flavor, job, queues, v1beta1
+from tests.support import kinds
+from tests.support.manifests import as_yaml, cluster_queue, config_map, flavor, job, queues, v1beta1
 from tests.support.processes import until
 from tests.support.two_clusters import add_kubernetes_agent
 
@@ -55,16 +56,15 @@ async def test_describe_says_what_is_missing_where_and_the_job_starts_when_it_is
 
     await fleet.until_described(
         "job/needy",
-        "it lacks Secret registry, PersistentVolumeClaim data, ConfigMap env in namespace default",
+        "it lacks PersistentVolumeClaim data, ConfigMap env in namespace default",
     )
-    await fleet.until_described("job/needy", "it lacks ServiceAccount runner, Secret registry")
+    await fleet.until_described("job/needy", "it lacks ServiceAccount runner, PersistentVolumeClaim data")
 
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     await planes[A].apply(
         config_map("env"),
         {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim},
     )
-    await planes[A].kubectl("create", "secret", "generic", "registry")
     await planes[A].pods("needy", 1)
 
 
@@ -90,6 +90,35 @@ async def test_a_config_map_travels_with_the_grant_and_goes_with_its_last_job(fl
         return await planes[B].get(path) is None
 
     await until(is_gone)
+
+
+async def test_a_service_travels_with_the_job_whose_pods_it_selects(fleet, planes):
+    theirs = kinds.service("ring", app="other")
+    await planes[A].apply(theirs)
+    await start(fleet, planes, "served")
+    path = "/api/v1/namespaces/default/services/ring"
+    manifests = as_yaml(kinds.service("ring", **{"job-name": "ringed"}), job("ringed", queue="served"))
+    applied = await fleet.cli("apply", "-f", "-", stdin=f"{manifests}kind: Job\n")
+    assert "service/ring attached" in applied.stdout
+    assert "note: job.batch/ringed: kind: duplicate key" in applied.stderr
+
+    await planes[B].pods("ringed", 1)
+    supplied = await planes[B].get(path)
+    assert (supplied["spec"]["clusterIP"], supplied["metadata"]["ownerReferences"][0]["name"]) == (
+        "None",
+        "ringed",
+    )
+    await fleet.apply(
+        kinds.service("ring", **{"job-name": "ringed"}),
+        job("peer", queue="served", pod={"subdomain": "ring"}),
+    )
+    await planes[B].pods("peer", 1)
+    assert len((await planes[B].get(path))["metadata"]["ownerReferences"]) == 2
+
+    await fleet.cli("delete", "-f", "-", stdin=manifests)
+    await fleet.cli("delete", "job/peer")
+    await planes[B].kubectl("wait", "--for=delete", "service/ring")
+    assert (await planes[A].get(path))["spec"]["selector"] == theirs["spec"]["selector"]
 
 
 async def test_a_job_goes_elsewhere_when_a_worker_has_its_own_of_that_name(fleet, planes):

@@ -110,7 +110,6 @@ async def test_bad_input_names_the_document_and_the_field_and_stores_nothing(fle
         ): "(Job 'bad'): spec.template.spec.containers[0].resources.requests.cpu",
         as_yaml(job("unlabelled", queue=None)): "metadata.labels[kueue.x-k8s.io/queue-name]: is required",
         as_yaml(job("big", "x" * 300_000)): "the limit is 256 KiB",
-        "metadata: {name: a, name: b}": "metadata.name: duplicate key",
         ALIAS_BOMB: "aliases expand",
         "spec: " + "[" * 1_000_000: "nested more than 100 levels",
     }

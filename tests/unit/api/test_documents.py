@@ -95,11 +95,7 @@ def test_scalars(text, value):
             '{"kind": "B"}\n{"kind": "A" "x": 1}',
             "document 2: not valid JSON: Expecting ',' delimiter (line 2",
         ),
-        (
-            f"{B_YAML}---\nspec:\n  list:\n  - a: 1\n    a: 2",
-            "document 2: spec.list[0].a: duplicate key (line 6)",
-        ),
-        ('{"kind": "B"} {"spec": [{"a": 1, "a": 2}]}', "document 2: spec[0].a: duplicate key"),
+        ("a: 1\n" * 10_002, "a: duplicate key (line 10002), and the document has more than 10000"),
         (ALIAS_BOMB, "aliases expand to more than 8 MiB"),
         ("a: &a [*a]", "no finished anchor"),
         ("a: " + "[" * 100_000, "nested more than 100 levels"),

@@ -8,6 +8,7 @@ from roadstead.api.parsing.documents import DocumentError, read_documents
 from roadstead.jobs.paths import put
 from roadstead.jobs.reading import read_items
 from tests.support import kinds
+from tests.support.bad_input import read
 
 CONF = "spark.kubernetes"
 CLAIM = f"{CONF}.executor.volumes.persistentVolumeClaim.data.options"
@@ -16,6 +17,10 @@ CLAIM = f"{CONF}.executor.volumes.persistentVolumeClaim.data.options"
 def needs(*manifests):
     found = read_items(read_documents(json.dumps(manifests).encode()))[-1].content.footprint.references
     return {" ".join(each) for each, required in found.items() if required} - {"ServiceAccount spark"}
+
+
+def wants(manifest):
+    return {each.name for each in read(manifest).footprint.wanted_references}
 
 
 def from_secret(name, **more):
@@ -73,7 +78,6 @@ def test_a_ray_job_needs_what_its_cluster_names(cluster, needed):
     [
         ({f"{CONF}.driver.secretKeyRef.TOKEN": "x:key"}, {"Secret x"}),
         ({f"{CONF}.executor.secrets.x.y": "/mnt"}, {"Secret x.y"}),
-        ({f"{CONF}.container.image.pullSecrets": "x, y"}, {"Secret x", "Secret y"}),
         ({f"{CONF}.authenticate.executor.serviceAccountName": "x"}, {"ServiceAccount x"}),
         ({f"{CONF}.hadoop.configMapName": "x"}, {"ConfigMap x"}),
         ({f"{CONF}.kerberos.krb5.configMapName": "x"}, {"ConfigMap x"}),
@@ -96,7 +100,53 @@ def test_sparks_typed_fields_override_its_conf_and_add_to_its_template():
         "template": kinds.template(imagePullSecrets=[{"name": "template"}]),
     }
     manifest = kinds.spark(conf=conf, driver=driver, spec={"imagePullSecrets": ["pull"]})
-    assert needs(manifest) == {"Secret typed", "Secret template", "Secret pull"}
+    assert needs(manifest) == {"Secret typed"}
+    assert wants(manifest) == {"template", "pull"}
+
+
+def test_a_pull_secret_is_wanted_and_not_needed_unless_it_is_mounted_too():
+    pull = {"imagePullSecrets": [{"name": "pull"}, {"name": "both"}], "volumes": [secret_volume("v", "both")]}
+    assert (needs(kinds.pod("a", pull)), wants(kinds.pod("a", pull))) == ({"Secret both"}, {"pull"})
+    spark = kinds.spark(conf={f"{CONF}.container.image.pullSecrets": "x, y"})
+    assert (needs(spark), wants(spark)) == (set(), {"x", "y"})
+
+
+def mounting(*sources, name="main", **pod):
+    return kinds.template(name, volumes=[{"name": f"v{n}"} | each for n, each in enumerate(sources)], **pod)
+
+
+def test_what_its_own_controller_makes_is_not_needed():
+    def config(name):
+        return {"configMap": {"name": name}}
+
+    def claim(name):
+        return {"persistentVolumeClaim": {"claimName": name}}
+
+    pods = mounting(config("a-config"), {"secret": {"secretName": "a-ssh"}}, config("other"))
+    assert needs(put(kinds.mpi("a"), ("spec", "mpiReplicaSpecs", "Worker", "template"), pods)) == {
+        "ConfigMap other"
+    }
+    assert "ConfigMap a-config" in needs(
+        put(kinds.mpi("b"), ("spec", "mpiReplicaSpecs", "Worker", "template"), pods)
+    )
+
+    node = kinds.replicated("node", pods=mounting(config("a-mpi-hostfile"), name="node"))
+    assert not needs(kinds.runtime("torch", node), kinds.train("a"))
+
+    jobset = kinds.jobset("a", kinds.replicated("r", pods=mounting(claim("data-a"))))
+    assert not needs(
+        put(jobset, ("spec", "volumeClaimPolicies"), [{"templates": [{"metadata": {"name": "data"}}]}])
+    )
+
+    claims = {"volumeClaimTemplates": [{"metadata": {"name": "v0"}}]}
+    pods = mounting(claim("replaced"), claim("kept"), restartPolicy="Always")
+    assert needs(kinds.stateful_set("a", pods=pods, spec=claims)) == {"PersistentVolumeClaim kept"}
+
+    group = {"template": mounting({"secret": {"secretName": "a"}})}
+    assert not needs(kinds.ray_cluster("a", group, {"authOptions": {"mode": "token"}}))
+
+    driver, monitoring = {"configMaps": [{"name": "app-prom-conf"}]}, {"prometheus": {"port": 8090}}
+    assert not needs(kinds.spark(driver=driver, spec={"monitoring": monitoring}))
 
 
 def test_a_local_directory_that_spark_claims_on_demand_is_not_needed():

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from roadstead.api.parsing.documents import DocumentError, read_documents
+from roadstead.api.parsing.documents import read_documents
 from roadstead.jobs import labels as job_labels
 from roadstead.jobs.submission import read_job, with_labels
 from tests.support import kinds
@@ -204,6 +204,6 @@ def test_a_refusal_shows_a_users_key_escaped_and_cut(manifest):
 
 
 @pytest.mark.parametrize("text", ['{"\\u001b": {"a": 1, "a": 2}}', '"\\e":\n  a: 1\n  a: 2\n'])
-def test_so_does_a_refusal_of_a_file(text):
-    with pytest.raises(DocumentError, match=r"\\x1b\.a: duplicate key"):
-        list(read_documents(text.encode()))
+def test_so_does_a_warning_about_a_file(text):
+    (document,) = read_documents(text.encode())
+    assert document.notes[0].startswith(r"\x1b.a: duplicate key")

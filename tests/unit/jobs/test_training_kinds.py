@@ -66,7 +66,7 @@ def test_its_pods_are_checked_and_their_secrets_are_found(kind):
     assert f"named {main}" in refusal(training(kind, "a", pods=kinds.template()))
     assert "did you mean 'volumes'" in refusal(training(kind, "a", pods=kinds.template(main, volums=[])))
     pods = kinds.template(main, imagePullSecrets=[{"name": "s"}])
-    assert read(training(kind, "a", pods=pods)).footprint.references == {("Secret", "s"): True}
+    assert read(training(kind, "a", pods=pods)).footprint.wanted_references == (("Secret", "s"),)
 
 
 @pytest.mark.parametrize("spelling", ["PS", "ps"])

@@ -3,15 +3,26 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from roadstead.api.parsing.yaml_reader import MAX_DEPTH, TOO_DEEP, field_path, read_yaml, whole
+from roadstead.api.parsing.yaml_reader import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Duplicate,
+    OnDuplicate,
+    field_path,
+    read_yaml,
+    refuse_duplicate,
+    whole,
+)
 from roadstead.errors import InvalidError, RoadsteadError, quoted
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_MANIFEST_BYTES = 256 * 2**10
+_MOST_DUPLICATES, _MOST_NOTES = 10_000, 10
 
 Manifest = dict[str, Any]
 
@@ -27,6 +38,8 @@ class Document:
 
     manifest: Manifest
     place: str
+    notes: tuple[str, ...] = ()
+    """Warnings about how it was written."""
 
     @property
     def title(self) -> str:
@@ -51,17 +64,25 @@ class DocumentError(RoadsteadError):
 def read_documents(data: bytes, source: str = "") -> Iterator[Document]:
     """Read YAML or JSON. Empty documents are dropped, and lists are opened."""
     prefix = f"{source}, " if source else ""
-    number = 1
+    number, duplicates = 1, list[Duplicate]()
+
+    def note(found: Duplicate) -> None:
+        if len(duplicates) == _MOST_DUPLICATES:
+            problem = f"{found.problem}, and the document has more than {_MOST_DUPLICATES} of those"
+            raise InvalidError(field_path(list(found.path)), problem)
+        duplicates.append(found)
+
     try:
-        for value in read_values(data):
+        for value in read_values(data, note):
             if value is not None:
-                yield from _open_lists(value, f"{prefix}document {number}")
+                yield from _open_lists(value, f"{prefix}document {number}", duplicates)
                 number += 1
+                duplicates.clear()
     except InvalidError as error:
         raise DocumentError(f"{prefix}document {number}", error) from None
 
 
-def read_values(data: bytes) -> Iterator[Any]:
+def read_values(data: bytes, on_duplicate: OnDuplicate = refuse_duplicate) -> Iterator[Any]:
     """Reads JSON values for as long as there are any, and the rest as YAML.
 
     No one parser reads both: PyYAML refuses JSON lines, tabs and escaped emoji.
@@ -73,22 +94,25 @@ def read_values(data: bytes) -> Iterator[Any]:
     end = 0
     while text.startswith(("{", "["), start := _skip_separators(text, end)):
         try:
-            value, end = _read_json(decoder, text, start)
+            value, end = _read_json(decoder, text, start, on_duplicate)
         except json.JSONDecodeError as broken:
-            yield from _read_flow_yaml(text, end, broken)
+            yield from _read_flow_yaml(text, end, broken, on_duplicate)
             return
         yield value
     if start < len(text):
-        yield from _read_yaml_from(text, end)
+        yield from _read_yaml_from(text, end, on_duplicate)
 
 
-def _read_yaml_from(text: str, position: int) -> Iterator[Any]:
-    return read_yaml("\n" * text.count("\n", 0, position) + text[position:])  # Lines keep their numbers.
+def _read_yaml_from(text: str, position: int, on_duplicate: OnDuplicate) -> Iterator[Any]:
+    padding = "\n" * text.count("\n", 0, position)  # Lines keep their numbers.
+    return read_yaml(padding + text[position:], on_duplicate)
 
 
-def _read_flow_yaml(text: str, position: int, broken: json.JSONDecodeError) -> Iterator[Any]:
+def _read_flow_yaml(
+    text: str, position: int, broken: json.JSONDecodeError, on_duplicate: OnDuplicate
+) -> Iterator[Any]:
     """YAML's flow style starts as JSON does. If it is not that either, it was meant to be JSON."""
-    values = _read_yaml_from(text, position)
+    values = _read_yaml_from(text, position, on_duplicate)
     try:
         yield next(value for value in values if value is not None)
     except InvalidError as error:
@@ -113,22 +137,23 @@ def _skip_separators(text: str, position: int) -> int:
     return position
 
 
-class _Duplicate(dict[str, Any]):
-    """Stands for an object with a repeated key until `_check_json` can say where it is."""
+class _WithDuplicates(dict[str, Any]):
+    """Stands for an object with repeated keys until `_checked_json` can say where it is."""
+
+    repeated: list[str]
 
 
 def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                return _Duplicate({key: None})
-            seen.add(key)
+        fields = _WithDuplicates(fields)
+        fields.repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
     return fields
 
 
-def _read_json(decoder: json.JSONDecoder, text: str, position: int) -> tuple[Any, int]:
+def _read_json(
+    decoder: json.JSONDecoder, text: str, position: int, on_duplicate: OnDuplicate
+) -> tuple[Any, int]:
     try:
         value, end = decoder.raw_decode(text, position)
     except RecursionError:
@@ -137,34 +162,37 @@ def _read_json(decoder: json.JSONDecoder, text: str, position: int) -> tuple[Any
         raise
     except ValueError:
         raise InvalidError("", "a number has too many digits") from None
-    _check_json(value, [])
-    return value, end
+    return _checked_json(value, [], on_duplicate), end
 
 
-def _check_json(value: Any, path: list[str | int]) -> None:
-    if isinstance(value, _Duplicate):
-        raise InvalidError(field_path([*path, *value]), "duplicate key")
+def _checked_json(value: Any, path: list[str | int], on_duplicate: OnDuplicate) -> Any:
+    if type(value) is _WithDuplicates:
+        for repeated in value.repeated:
+            on_duplicate(Duplicate((*path, repeated)))
+        value = dict(value)
     if isinstance(value, dict | list):
         if len(path) >= MAX_DEPTH:
             raise InvalidError(field_path(path), TOO_DEEP)
+        holder: Any = value
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(key, str) and not key.isascii():
-                _check_json(key, path)
+                _checked_json(key, path, on_duplicate)
             if type(child) is not str or not child.isascii():
-                _check_json(child, [*path, key])
+                holder[key] = _checked_json(child, [*path, key], on_duplicate)
     elif isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise InvalidError(field_path(path), "a number has too many digits")
     elif isinstance(value, float) and not math.isfinite(value):
         raise InvalidError(field_path(path), "not a finite number")
     elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
         raise InvalidError(field_path(path), "holds half of a UTF-16 surrogate pair")
+    return value
 
 
-def _open_lists(value: Any, place: str) -> Iterator[Document]:
+def _open_lists(value: Any, place: str, duplicates: Sequence[Duplicate]) -> Iterator[Document]:
     if isinstance(value, dict):
         kind = value.get("kind")
         if not (isinstance(kind, str) and kind.endswith("List") and "items" in value):
-            yield Document(value, place)
+            yield Document(value, place, _notes_on(duplicates) if duplicates else ())
             return
         items = value["items"] or []
         if not isinstance(items, list):
@@ -173,8 +201,23 @@ def _open_lists(value: Any, place: str) -> Iterator[Document]:
             implied = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
             items = [implied | item if isinstance(item, dict) else item for item in items]
         value = items
+        duplicates = [each._replace(path=each.path[each.path[0] == "items" :]) for each in duplicates]
     if not isinstance(value, list):
         problem = f"expected a manifest with apiVersion and kind, got {quoted(value)}"
         raise DocumentError(place, InvalidError("", problem))
-    for number, item in enumerate(value, 1):
-        yield from _open_lists(item, f"{place}, item {number}")
+    by_item: dict[int, list[Duplicate]] = {}
+    for each in duplicates:
+        if each.path and isinstance(index := each.path[0], int) and len(each.path) > 1:
+            by_item.setdefault(index, []).append(each._replace(path=each.path[1:]))
+        else:  # It is a key of the list itself.
+            by_item.setdefault(0, []).append(each._replace(path=each.path or ("items",)))
+    for index, item in enumerate(value):
+        yield from _open_lists(item, f"{place}, item {index + 1}", by_item.get(index, ()))
+
+
+def _notes_on(duplicates: Sequence[Duplicate]) -> tuple[str, ...]:
+    notes = [
+        f"{field_path(list(each.path))}: {each.problem}; the last counts" for each in duplicates[:_MOST_NOTES]
+    ]
+    more = len(duplicates) - len(notes)
+    return (*notes, f"it has {more} more duplicate keys") if more else tuple(notes)

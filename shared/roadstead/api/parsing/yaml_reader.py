@@ -1,15 +1,15 @@
 """Builds JSON values from YAML events.
 
-PyYAML's own loaders keep the last of two equal keys, expand aliases without bound and turn some text into
+PyYAML's own loaders say nothing of two equal keys, expand aliases without bound and turn some text into
 dates, so only its parser is used. Plain scalars are typed as kubectl types them, except that `y`, `n` and
 `1e3` stay text.
 """
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
@@ -36,6 +36,25 @@ _TEXT_TAGS = {"!", "tag:yaml.org,2002:str"}
 _COLLECTION_TAGS = {None, "!", "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq"}
 
 
+class Duplicate(NamedTuple):
+    """A key that a mapping has more than once. As in kubectl, the last counts."""
+
+    path: tuple[str | int, ...]
+    line: int = 0
+
+    @property
+    def problem(self) -> str:
+        return f"duplicate key (line {self.line})" if self.line else "duplicate key"
+
+
+OnDuplicate = Callable[[Duplicate], None]
+
+
+def refuse_duplicate(found: Duplicate) -> None:
+    """For input whose reader has nowhere to put a warning."""
+    raise InvalidError(field_path(list(found.path)), found.problem)
+
+
 def whole(number: float) -> int | float:
     """As for kubectl, 5.0 is 5."""
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
@@ -56,7 +75,8 @@ def _typed(text: str) -> Any:
 
 
 class _Builder:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, on_duplicate: OnDuplicate) -> None:
+        self._on_duplicate = on_duplicate
         self._next: Any = _Loader(text).get_event
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._path: list[str | int] = []
@@ -140,9 +160,9 @@ class _Builder:
                 merged = merged or {}
                 for name, value in self._merge_sources(event).items():
                     merged.setdefault(name, value)
-            elif key in fields:
-                raise self._error(event, "duplicate key")
             else:
+                if key in fields:
+                    self._on_duplicate(Duplicate(tuple(path), event.start_mark.line + 1))
                 event = next_event()
                 fields[key] = self._node(event) if event.anchor is None else self._value(event)
         path.pop()
@@ -174,10 +194,10 @@ def field_path(parts: list[str | int]) -> str:
     )
 
 
-def read_yaml(text: str) -> Iterator[Any]:
+def read_yaml(text: str, on_duplicate: OnDuplicate = refuse_duplicate) -> Iterator[Any]:
     """Yield each document's value. Aliased parts are shared, so callers must copy before they edit."""
     try:
-        yield from _Builder(text).documents()
+        yield from _Builder(text, on_duplicate).documents()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""

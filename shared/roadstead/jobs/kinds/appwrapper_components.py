@@ -8,7 +8,6 @@ from collections.abc import Mapping
 
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import Resource
-from roadstead.errors import InvalidError
 from roadstead.jobs.adapter import JobAdapter, PodSetTemplate, Runtimes
 from roadstead.jobs.kinds.batch import BatchJob
 from roadstead.jobs.kinds.jobset import JobSet
@@ -19,6 +18,7 @@ from roadstead.jobs.kinds.ray import RayJob
 from roadstead.jobs.kinds.ray_serving import RayCluster
 from roadstead.jobs.kinds.serving import Deployment, LeaderWorkerSet, StatefulSet
 from roadstead.jobs.kinds.training_operator import JaxJob, PaddleJob, TfJob, XgBoostJob
+from roadstead.jobs.services import check_internal
 
 
 class _WithoutPods(JobAdapter):
@@ -31,12 +31,7 @@ class _WithoutPods(JobAdapter):
 
 class _Service(_WithoutPods):
     def check(self, job: Manifest) -> None:
-        """On a worker it is made with the agent's rights, and to submit jobs is no right to open a port."""
-        problem = "a Service in an AppWrapper may only be reached inside its cluster"
-        if job["spec"].get("type") not in (None, "", "ClusterIP"):
-            raise InvalidError("spec.type", f"{problem}; use ClusterIP")
-        if job["spec"].get("externalIPs"):
-            raise InvalidError("spec.externalIPs", f"{problem}; remove them")
+        check_internal(job["spec"], "in an AppWrapper")
 
 
 _KINDS = (

@@ -1,9 +1,11 @@
 """batch/v1 Job."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 
 from roadstead.api.annotations import read_switch
+from roadstead.api.meta import check_labels
 from roadstead.api.parsing.decode import Partial, convert
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.yaml_reader import field_path
@@ -15,6 +17,7 @@ from roadstead.jobs.adapter import (
     JobStatus,
     PodSetTemplate,
     Runtimes,
+    check_hostname,
     result_by_condition,
     template_at,
 )
@@ -69,6 +72,23 @@ class BatchJob(JobAdapter):
     size_depends_on_name = False
     start_time_freezes_pods = True
 
+    def defaulted(self, job: Manifest) -> Manifest:
+        """An API server gives a Job with no labels those of its pods."""
+        labels = dig(job, (*_TEMPLATE, "metadata", "labels"))
+        if labels and isinstance(job.get("metadata"), dict) and not job["metadata"].get("labels"):
+            check_labels(convert(labels, dict, field := "spec.template.metadata.labels"), field)
+            job = put(job, ("metadata", "labels"), labels)
+        return job
+
+    def check_name(self, job: Manifest) -> None:
+        completions = job["spec"].get("completions")
+        if (
+            job["spec"].get("completionMode") == "Indexed"
+            and isinstance(completions, int)
+            and completions > 0
+        ):
+            check_hostname(f"{job['metadata']['name']}-{completions - 1}", "a pod", starts_with_letter=False)
+
     def clean(self, job: Manifest) -> Manifest:
         job = super().clean(job)
         if job["spec"].get("manualSelector") or job["spec"].get("selector") is None:
@@ -120,7 +140,8 @@ class BatchJob(JobAdapter):
         count = _width_of(job["spec"])
         succeeded = status.get("succeeded", 0)
         uncounted = len((status.get("uncountedTerminatedPods") or {}).get("succeeded") or ())
-        remaining = max(0, (count if completions is None else completions) - succeeded)
+        failed = _count_indexes(text) if (text := status.get("failedIndexes")) else 0  # None is tried again.
+        remaining = max(0, (count if completions is None else completions) - succeeded - failed)
         ready = status.get("ready", 0)
         # Then pods that are missing will not be replaced.
         winding_down = (completions is None and succeeded) or status.get("failedIndexes")
@@ -133,6 +154,12 @@ class BatchJob(JobAdapter):
 
     def hub_status(self, job: Manifest, run: RemoteRun) -> Manifest | None:
         return next_status(job.get("status", {}), run)
+
+
+def _count_indexes(text: str) -> int:
+    """Of a list such as `1,3-5`."""
+    ranges = re.findall(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", text)
+    return sum(int(last or first) - int(first) + 1 for first, last in ranges)
 
 
 def _width_of(spec: Manifest) -> int:

@@ -27,6 +27,8 @@ from roadstead.jobs.pod_set import PodPatch
 class ConfiguredKind(JobAdapter):
     """An adapter that takes its paths and conditions from a JobKind, so that a new kind needs no code."""
 
+    max_name_length = 253
+
     def __init__(self, spec: JobKindSpec) -> None:
         self.resource = Resource(spec.kind, spec.plural, spec.api_version, True)
         # Watches are kept by resource, so short names must not make two of one.

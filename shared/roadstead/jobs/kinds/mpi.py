@@ -1,6 +1,7 @@
 """kubeflow.org MPIJob."""
 
 import re
+from collections.abc import Iterable
 
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import BY_KIND
@@ -8,6 +9,7 @@ from roadstead.errors import InvalidError, quoted
 from roadstead.jobs.adapter import JobStatus, OperatorVersion, PodSetTemplate, Runtimes
 from roadstead.jobs.kinds.kubeflow import KubeflowJob
 from roadstead.jobs.paths import dig
+from roadstead.jobs.references import Mention, made
 
 _HOSTNAME = re.compile(r"[a-z][-a-z0-9]{0,62}")
 
@@ -49,6 +51,10 @@ class MpiJob(KubeflowJob):
             problem = "must start with a letter, have no dots, and be at most 63 characters"
             raise InvalidError("metadata.name", f"the hostname {quoted(host)} {problem}")
         return list(pod_sets.values())
+
+    def mentions(self, job: Manifest) -> Iterable[Mention]:
+        name = job["metadata"].get("name")
+        return made("ConfigMap", f"{name}-config"), made("Secret", f"{name}-ssh")
 
     def read_status(self, job: Manifest) -> JobStatus:
         """An evicted worker fails the job, but the operator goes on until the launcher has ended too."""

@@ -63,6 +63,7 @@ class Pod(JobAdapter):
     resource = PODS
     framework = "pod"
     stop_mode = "delete"
+    max_name_length = 253
     managed_by = ()
     has_fixed_placement = True
     has_kueue_finalizer = True

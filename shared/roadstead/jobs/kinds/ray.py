@@ -52,6 +52,8 @@ class RayJob(JobAdapter):
     resource = BY_KIND["RayJob"]
     framework = "ray.io/rayjob"
     outlives_workers = True
+    max_name_length = 47
+    name_is_hostname = True
     operator = "KubeRay 1.1 or later"
     least_version = OperatorVersion("1.1", "spec.submissionMode")
     least_direct_version = OperatorVersion("1.3", "spec.managedBy")

@@ -24,7 +24,7 @@ from roadstead.jobs.kinds.ray_spec import (
 from roadstead.jobs.paths import Path, dig, find, put, without
 from roadstead.jobs.pod_security import Field
 from roadstead.jobs.privileges import Privileges, read_privileges
-from roadstead.jobs.references import Mention
+from roadstead.jobs.references import Mention, made
 from roadstead.jobs.requests import read_amounts
 
 # With a fault-tolerant GCS, a Job of this size takes the head's place once the cluster is deleted.
@@ -36,6 +36,7 @@ class _RayServing(JobAdapter):
 
     cluster: Path
     outlives_workers = True
+    name_is_hostname = True
     restart_effect = "its Ray cluster is taken down, and starts again with nothing in it"
 
     def pod_set_templates(self, job: Manifest, runtimes: Runtimes) -> list[PodSetTemplate]:
@@ -60,9 +61,16 @@ class RayCluster(_RayServing):
     framework = "ray.io/raycluster"
     operator = "KubeRay 1.1 or later"
     least_direct_version = OperatorVersion("1.3", "spec.managedBy")
+    max_name_length = 53
     cluster = ("spec",)
     typed = typed_in_cluster(cluster)
     has_autoscaler = True
+
+    def mentions(self, job: Manifest) -> Iterable[Mention]:
+        yield from super().mentions(job)
+        options = dig(job, ("spec", "authOptions"))
+        if dig(options, ("mode",)) == "token" and not options.get("secretName"):
+            yield made("Secret", job["metadata"].get("name"))
 
     def unscaled(self, job: Manifest) -> Manifest:
         for field in ("replicas", "scaleStrategy"):
@@ -96,6 +104,7 @@ class RayService(_RayServing):
     framework = "ray.io/rayservice"
     operator = "KubeRay 1.6.2 or later"
     least_version = OperatorVersion("1.6.2", "spec.managedBy")
+    max_name_length = 47
     cluster = ("spec", "rayClusterConfig")
     suspend = (*cluster, "suspend")
     newer_suspend = ("spec", "suspend")

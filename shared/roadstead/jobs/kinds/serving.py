@@ -1,11 +1,11 @@
 """Deployment, StatefulSet and LeaderWorkerSet, which never finish and have no suspend field."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from roadstead.api.meta import QUEUE_LABEL, check_dns_label
+from roadstead.api.meta import QUEUE_LABEL
 from roadstead.api.parsing.decode import Partial, convert
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.yaml_reader import field_path
@@ -13,13 +13,23 @@ from roadstead.api.pod_objects import Count
 from roadstead.api.resources import BY_KIND
 from roadstead.api.selectors import LabelSelector
 from roadstead.errors import InvalidError
-from roadstead.jobs.adapter import JobAdapter, JobStatus, PodSetTemplate, Runtimes, template_at
-from roadstead.jobs.paths import Path, dig, put, without
+from roadstead.jobs.adapter import (
+    JobAdapter,
+    JobStatus,
+    PodSetTemplate,
+    Runtimes,
+    check_hostname,
+    template_at,
+)
+from roadstead.jobs.paths import Path, dig, find, put, without
 from roadstead.jobs.pod_set import PodPatch
+from roadstead.jobs.references import IN_VOLUME, Mention, mentions_in
 
 # On a worker's copy: how many replicas it has once it is started.
 REPLICAS = "roadstead.dev/replicas"
 
+# Its pods get a label with the name and a hash, so with a longer name it makes none.
+_LONGEST_STATEFUL_SET = 52
 _REPLICAS = ("spec", "replicas")
 _HELD = ("metadata", "annotations", REPLICAS)
 _TEMPLATE = ("spec", "template")
@@ -141,6 +151,7 @@ class Deployment(ServingKind):
     resource = BY_KIND["Deployment"]
     framework = "deployment"
     typed = {"": "Deployment"}
+    max_name_length = 253
     rollout = ("spec", "strategy"), "rollingUpdate"
 
     def check_submitted(self, job: Manifest, runtimes: Runtimes) -> None:
@@ -157,10 +168,20 @@ class StatefulSet(ServingKind):
     framework = "statefulset"
     typed = {"": "StatefulSet"}
     claims_at = ("spec",)
+    max_name_length = _LONGEST_STATEFUL_SET
+
+    def mentions(self, job: Manifest) -> Iterable[Mention]:
+        """A claim that it makes for a pod takes the place of any volume of the same name."""
+        names = [name for _, name in find(job, ("spec", "volumeClaimTemplates", "*", "metadata", "name"))]
+        for _, volume in find(job, (*_TEMPLATE, "spec", "volumes", "*")):
+            if dig(volume, ("name",)) in names:
+                yield from (each._replace(is_made=True) for each in mentions_in(volume, IN_VOLUME, ""))
+
+    def check_name(self, job: Manifest) -> None:
+        check_hostname(job["metadata"]["name"], "", starts_with_letter=False)
 
     def check_submitted(self, job: Manifest, runtimes: Runtimes) -> None:
         super().check_submitted(job, runtimes)
-        check_dns_label(job["metadata"]["name"], "metadata.name")
         _check_selector(job)
 
 
@@ -177,6 +198,11 @@ class LeaderWorkerSet(ServingKind):
     claims_at = _GROUP
     rollout = ("spec", "rolloutStrategy"), "rollingUpdateConfiguration"
 
+    def check_name(self, job: Manifest) -> None:
+        spec, name = convert(job["spec"], _Groups, "spec"), job["metadata"]["name"]
+        last = f"{name}-{max(spec.replicas - 1, 0)}" if spec.leader_worker_template.size > 1 else name
+        check_hostname(last, "a StatefulSet of it", limit=_LONGEST_STATEFUL_SET)
+
     def pod_set_templates(self, job: Manifest, runtimes: Runtimes) -> list[PodSetTemplate]:
         """A group's size includes its leader, which is like a worker unless it has a template of its own."""
         spec = convert(job["spec"], _Groups, "spec")
@@ -190,7 +216,6 @@ class LeaderWorkerSet(ServingKind):
 
     def check_submitted(self, job: Manifest, runtimes: Runtimes) -> None:
         super().check_submitted(job, runtimes)
-        check_dns_label(job["metadata"]["name"], "metadata.name")
         strategy = convert(job["spec"].get("rolloutStrategy") or {}, dict, "spec.rolloutStrategy")
         field = "spec.rolloutStrategy.rollingUpdateConfiguration"
         convert(strategy.get("rollingUpdateConfiguration") or {}, dict, field)

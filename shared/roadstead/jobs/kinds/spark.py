@@ -85,6 +85,7 @@ class SparkApplication(JobAdapter):
     resource = BY_KIND["SparkApplication"]
     framework = "sparkoperator.k8s.io/sparkapplication"
     outlives_workers = True
+    name_is_hostname = True
     operator = "the Spark operator, 2.4 or later"
     managed_by = ()
     reruns_when_edited = True

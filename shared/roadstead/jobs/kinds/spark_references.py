@@ -7,7 +7,8 @@ from typing import Any
 from roadstead.api.parsing.decode import Partial, convert
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.quoting import escaped
-from roadstead.jobs.references import IN_VOLUME, Mention, ReferenceKind, mentions_in
+from roadstead.jobs.paths import dig
+from roadstead.jobs.references import IN_VOLUME, Mention, ReferenceKind, made, mentions_in, pull_secret
 
 _PULL_SECRETS = "spark.kubernetes.container.image.pullSecrets"
 _WHOLE_VALUES: dict[str, ReferenceKind] = {
@@ -48,9 +49,12 @@ def spark_mentions(job: Manifest) -> Iterator[Mention]:
     yield Mention("ConfigMap", spec.hadoop_config_map, "spec.hadoopConfigMap")
     if _PULL_SECRETS in spec.spark_conf:  # Here the operator lets sparkConf override the typed field.
         names = spec.spark_conf[_PULL_SECRETS].split(",")
-        yield from (_in_conf("Secret", name, _PULL_SECRETS) for name in names)
+        yield from (pull_secret(_in_conf("Secret", name, _PULL_SECRETS)) for name in names)
     else:
-        yield from (Mention("Secret", name, "spec.imagePullSecrets") for name in spec.image_pull_secrets)
+        field = "spec.imagePullSecrets"
+        yield from (pull_secret(Mention("Secret", name, field)) for name in spec.image_pull_secrets)
+    if dig(job, ("spec", "monitoring", "prometheus")):
+        yield made("ConfigMap", f"{job['metadata'].get('name')}-prom-conf")
     yield from (_in_conf(kind, spec.spark_conf.get(key, ""), key) for key, kind in _WHOLE_VALUES.items())
     for name, role in (("driver", spec.driver), ("executor", spec.executor)):
         for each in (*_typed(name, role, spec), *_configured(name, role, spec.spark_conf)):

@@ -16,7 +16,8 @@ from roadstead.errors import InvalidError, quoted
 RoleName = Literal["driver", "executor"]
 
 _MIB = 2**20
-_SIZE = re.compile(r"([0-9]{1,19})(b|[kmgtp]b?)?")
+_SIZE = re.compile(r"([0-9]{1,19})(b|[kmgtp](i?)b?)?")
+_BEFORE_BINARY_SUFFIXES = re.compile(r"v?([0-3]|4\.[01])(?![0-9])")
 _RESOURCE_AMOUNT = re.compile(r"spark\.(driver|executor)\.resource\.([^.]+)\.amount")
 _LEAST_OVERHEAD_MIB = 384
 _JVM_FACTOR, _NON_JVM_FACTOR = 0.1, 0.4
@@ -56,10 +57,13 @@ class Setting(NamedTuple):
             raise InvalidError(self.field, f"{quoted(self.text)} is not a whole number of at least {least}")
         return int(self.text)
 
-    def mebibytes(self, bare_unit: int = _MIB) -> int:
+    def mebibytes(self, spark_version: str, bare_unit: int = _MIB) -> int:
         if (match := _SIZE.fullmatch(self.text.lower())) is None:
             problem = "is not a size for Spark; write a whole number with k, m, g or t, such as 512m or 2g"
             raise InvalidError(self.field, f"{quoted(self.text)} {problem}")
+        if match[3] and _BEFORE_BINARY_SUFFIXES.match(spark_version):
+            problem = f"is a size only from Spark 4.2, and sparkVersion is {escaped(spark_version, 40)}"
+            raise InvalidError(self.field, f"{quoted(self.text)} {problem}; write {match[1]}{match[2][0]}")
         size: int = int(match[1]) * (1024 ** "bkmgtp".index(match[2][0]) if match[2] else bare_unit)
         if size > LARGEST // 8:
             raise InvalidError(self.field, f"{quoted(self.text)} is too large")
@@ -134,21 +138,23 @@ class SparkSettings(Partial, frozen=True):
         return {"requests": {"cpu": cpu, "memory": memory, **devices}, "limits": limits}
 
     def _memory(self, role: RoleName) -> int:
-        heap = given.mebibytes() if (given := self.heap(role)) else 1024
+        heap = given.mebibytes(self.spark_version) if (given := self.heap(role)) else 1024
         key = f"spark.{role}.memoryOverhead"
         overhead = self._either(self.of(role).memory_overhead, f"{role}.memoryOverhead", key)
         overhead = overhead or self.conf(f"spark.yarn.{role}.memoryOverhead")  # Its old name still counts.
-        total = heap + (overhead.mebibytes() if overhead else self._default_overhead(role, heap))
+        total = heap + (
+            overhead.mebibytes(self.spark_version) if overhead else self._default_overhead(role, heap)
+        )
         if role == "driver":
             return total
         if self.main_application_file.endswith(".py") and (
             python := self.conf("spark.executor.pyspark.memory")
         ):
-            total += python.mebibytes()
+            total += python.mebibytes(self.spark_version)
         if self._is_on("spark.memory.offHeap.enabled") and (
             off_heap := self.conf("spark.memory.offHeap.size")
         ):
-            total += off_heap.mebibytes(bare_unit=1)
+            total += off_heap.mebibytes(self.spark_version, bare_unit=1)
         return total
 
     def _default_overhead(self, role: RoleName, heap: int) -> int:
@@ -165,7 +171,7 @@ class SparkSettings(Partial, frozen=True):
             if re.match(r"v?[0-3]\.", self.spark_version)
             else self.conf(f"spark.{role}.minMemoryOverhead")
         )
-        return max(int(factor * heap), floor.mebibytes() if floor else _LEAST_OVERHEAD_MIB)
+        return max(int(factor * heap), floor.mebibytes(self.spark_version) if floor else _LEAST_OVERHEAD_MIB)
 
     def _devices(self, role: RoleName) -> dict[str, int]:
         devices = {}

@@ -2,12 +2,16 @@
 
 import re
 
+from roadstead.api.meta import check_label_key, check_label_value
 from roadstead.api.parsing.decode import Partial, convert
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.quoting import escaped
 from roadstead.errors import InvalidError, quoted
 
 _OF_A_ROLE = re.compile(r"spark\.kubernetes\.(driver|executor)\.(.*)")
+_MARK = re.compile(r"spark\.kubernetes\.(?:driver|executor)\.(label|annotation)\.(.*)")
+# Spark fills these in.
+_VARIABLE = re.compile(r"\{\{(APP|EXECUTOR)_ID\}\}|\$\{[^}]*\}")
 _SIZING_PROPERTY = re.compile(
     r"-Dspark\.(executor|dynamicAllocation|kubernetes|memory|streaming\.dyn|yarn)\S*"
 )
@@ -32,6 +36,7 @@ def check_spark(job: Manifest) -> None:
     for key, text in spec.spark_conf.items():
         if problem := _problem_of(key, text.strip(), job["metadata"]["namespace"]):
             raise InvalidError(f"spec.sparkConf[{escaped(key)}]", problem)
+        _check_mark(key, text.strip())
     if problem := _hidden_setting(spec.driver.java_options):
         raise InvalidError("spec.driver.javaOptions", problem)
     # spark-submit reads options until it meets the file.
@@ -39,6 +44,15 @@ def check_spark(job: Manifest) -> None:
         raise InvalidError("spec.mainApplicationFile", "is required, or the arguments go to spark-submit")
     if (spec.main_application_file or "").startswith("-"):
         raise InvalidError("spec.mainApplicationFile", "must be a file; put settings in spec.sparkConf")
+
+
+def _check_mark(key: str, text: str) -> None:
+    """A label or an annotation of the pods."""
+    if match := _MARK.fullmatch(key):
+        field, is_label = f"spec.sparkConf[{escaped(key)}]", match[1] == "label"
+        check_label_key(match[2] if is_label else match[2].lower(), field)
+        if is_label:
+            check_label_value(_VARIABLE.sub("x", text), field)
 
 
 def _problem_of(key: str, text: str, namespace: str) -> str:

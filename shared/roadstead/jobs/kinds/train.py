@@ -21,12 +21,12 @@ from roadstead.jobs.adapter import (
     any_active,
     result_by_condition,
 )
-from roadstead.jobs.kinds.jobset import template_path
+from roadstead.jobs.kinds.jobset import may_restart, template_path
 from roadstead.jobs.paths import dig, find, put
 from roadstead.jobs.pod_security import Field, PodFields, read_pod
 from roadstead.jobs.pod_set import PodPatch, PodTemplate, Resources, patch_template, read_size
 from roadstead.jobs.privileges import Privileges, read_privileges, read_template
-from roadstead.jobs.references import IN_CONTAINER, Mention, mentions_in, under
+from roadstead.jobs.references import IN_CONTAINER, Mention, ReferencePaths, made, mentions_in, under
 from roadstead.jobs.requests import container_requests, read_requirements
 
 _MANAGER = "roadstead.dev/placement"
@@ -59,6 +59,12 @@ _IN_SPEC = {
     **under("initializer.model", _IN_INITIALIZER),
     **under(f"{_PATCHED_POD}.initContainers.*", IN_CONTAINER),
     **under(f"{_PATCHED_POD}.containers.*", IN_CONTAINER),
+}
+_MADE: ReferencePaths = {
+    "mpi-hostfile": "ConfigMap",
+    "mpi-ssh-auth": "Secret",
+    "flux-entrypoint": "ConfigMap",
+    "flux-curve": "Secret",
 }
 
 
@@ -95,6 +101,7 @@ class TrainJob(JobAdapter):
     framework = "trainer.kubeflow.org/trainjob"
     operator = "Kubeflow Trainer 2.2 or later"
     default_managed_by = "trainer.kubeflow.org/trainjob-controller"
+    name_is_hostname = True
     essential = (_PATCHES,)
     typed = {
         "spec.trainer.resourcesPerNode": "ResourceRequirements",
@@ -153,7 +160,8 @@ class TrainJob(JobAdapter):
         return dict(msgspec.to_builtins(_TrainJobSpec(spec.runtime_ref, spec.trainer)))
 
     def mentions(self, job: Manifest) -> Iterable[Mention]:
-        return mentions_in(job["spec"], _IN_SPEC, "spec")
+        yield from mentions_in(job["spec"], _IN_SPEC, "spec")
+        yield from (made(kind, f"{job['metadata'].get('name')}-{end}") for end, kind in _MADE.items())
 
     def privileges(self, job: Manifest) -> Privileges:
         """Only its patches count. The pods themselves are in the runtime, which an admin wrote."""
@@ -184,6 +192,20 @@ class TrainJob(JobAdapter):
         return dict(
             put(placed, ("spec", "runtimePatches", len(placed["spec"]["runtimePatches"]) - 1, "time"), at)
         )
+
+    def pods_left_in_runtime(self, job: Manifest, runtimes: Runtimes) -> dict[str, int]:
+        """Its status counts Jobs, and the runtime says how many pods each has."""
+        spec = convert(job["spec"], _TrainJobSpec, "spec")
+        runtime = runtimes.runtime(spec.runtime_ref.kind, job["metadata"]["namespace"], spec.runtime_ref.name)
+        if runtime is None or may_restart(runtime.template.spec.failure_policy):
+            return {}
+        done = {each["name"]: each.get("succeeded") for each in dig(job, ("status", "jobsStatus")) or ()}
+        left = {}
+        for each in runtime.template.spec.replicated_jobs:
+            jobs = _job_count(each)
+            if type(succeeded := done.get(each.name)) is int and 0 < succeeded <= jobs:
+                left[each.name] = _count(each, runtime, spec.trainer) // jobs * (jobs - succeeded)
+        return left
 
     def read_status(self, job: Manifest) -> JobStatus:
         """A job with no pods may await its turn, except that the nodes and their launcher run together."""
@@ -228,7 +250,11 @@ def _count(each: ReplicatedJob, runtime: RuntimeSpec, trainer: _Trainer) -> int:
             count = nodes - 1 if policy.mpi.run_launcher_as_node else nodes
     elif nodes is not None and step == "trainer":
         count = nodes
-    return max(count, 1) * (1 if step in _STEPS_OF_ONE_JOB else each.replicas)
+    return max(count, 1) * _job_count(each)
+
+
+def _job_count(each: ReplicatedJob) -> int:
+    return 1 if each.template.metadata.labels.get(_STEP_LABEL) in _STEPS_OF_ONE_JOB else each.replicas
 
 
 def _give_resources(pod_set: PodSetTemplate, given: Resources) -> None:

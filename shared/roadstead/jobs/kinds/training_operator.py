@@ -14,6 +14,7 @@ class TrainingOperatorJob(KubeflowJob):
     operator = "Kubeflow's Training Operator 1.7 or later"
     least_direct_version = OperatorVersion("1.9", "spec.runPolicy.managedBy")
     ttl = ("spec", "runPolicy", "ttlSecondsAfterFinished")
+    name_is_hostname = True
     container: str
     """The name of the container that the operator configures."""
 
