@@ -36,6 +36,8 @@ class _Hold:
     """The job would have to preempt here, would get fewer pods than it asked for, or lacks a pull secret."""
     lacks_nodes: bool = False
     """The offer is only for a cluster whose nodes can hold the job, and these cannot."""
+    lacks_secret: bool = False
+    """It is second best only for want of a pull secret."""
     claimed: str = ""
     """The subject of the claim that has been written for it."""
     won: bool = False
@@ -134,8 +136,11 @@ class OfferClaimer:
         self._admitter.on_run_changed(key)
 
     def hold(self, key: str, now: float, *, second_best: bool) -> None:
-        second_best |= key in self.offers and self.references.lacks_wanted(self.offers[key].job)
-        self._holds[key] = _Hold(now + SECOND_BEST_DELAY_SECONDS if second_best else now, second_best)
+        offer = self.offers.get(key)
+        lacks_secret = not second_best and offer is not None and self.references.lacks_wanted(offer.job)
+        second_best |= lacks_secret
+        claim_at = now + SECOND_BEST_DELAY_SECONDS if second_best else now
+        self._holds[key] = _Hold(claim_at, second_best, lacks_secret=lacks_secret)
         self.dirty.add(key)
 
     def requeue(self, key: str, now: float) -> None:
@@ -255,6 +260,10 @@ class OfferClaimer:
                 wait = Explainer(self._engine, now).explain(job)
                 declined[key] = shortened(wait.why, _LONGEST_REFUSAL) if wait else ""
             elif job.state is not State.QUOTA_RESERVED or self._is_deferred(key):
+                declined[key] = ""
+            elif (hold := self._holds.get(key)) and hold.lacks_secret and not self.is_blocked(key, config):
+                # The manager knows nothing of Secrets, and may have asked this cluster alone. Now it asks
+                # the others, and this one still claims the job if none of them is quicker.
                 declined[key] = ""
         self._awaiting_reply = undecided
         return declined

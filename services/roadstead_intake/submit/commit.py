@@ -16,7 +16,7 @@ from roadstead_intake.store.headroom import LOW_HEADROOM
 from roadstead_intake.store.store import CONTENDED, MOST_TRIES, Store
 from roadstead_intake.store.view import FleetView
 from roadstead_intake.submit.members import digests_of
-from roadstead_intake.submit.planner import Change, Planner
+from roadstead_intake.submit.planner import Change, ChangedMeanwhileError, Planner
 
 _PLANNED_AT_ONCE = 200
 # A new task runs in the loop's next pass, and what it sends leaves when that pass ends.
@@ -44,7 +44,11 @@ async def commit_submission(
     for _ in range(MOST_TRIES):
         left = [item for item in items if item.index not in done]
         planned = Planner(store.view, ids, submitter, await _groups_joined(store, left)).plan(left)
-        changes = await list_in_slices(planned, _PLANNED_AT_ONCE)
+        try:
+            changes = await list_in_slices(planned, _PLANNED_AT_ONCE)
+        except ChangedMeanwhileError:
+            await store.sync(WORKLOADS)
+            continue
         if dry_run:
             return changes
         done |= {change.item.index: change for change in changes if change.write is None}

@@ -13,8 +13,7 @@ from roadstead.api.notifications import read_targets
 from roadstead.api.objects import ConfigObject
 from roadstead.api.parsing.quantity import parse_seconds
 from roadstead.api.resources import BY_KIND
-from roadstead.bus.errors import UnavailableError
-from roadstead.errors import ConflictError, InvalidError
+from roadstead.errors import ConflictError, InvalidError, RoadsteadError
 from roadstead.jobs.config_maps import Carried, CarriedObject
 from roadstead.jobs.kinds.pod import first_members, joined
 from roadstead.jobs.members import Members
@@ -42,6 +41,10 @@ _IMMUTABLE = {
     "LocalQueue": ("cluster_queue", "clusterQueue"),
     "AdmissionCheck": ("controller_name", "controllerName"),
 }
+
+
+class ChangedMeanwhileError(RoadsteadError):
+    """What a plan rests on has changed since its caller read it, so the caller must read it again."""
 
 
 @dataclass(slots=True)
@@ -186,7 +189,7 @@ class Planner:
 
     def _add_members(self, item: Item, job: Submission, stored: WorkloadRecord, catalog: Catalog) -> Change:
         if stored.key not in self._groups:  # It has been completed or replaced a moment ago.
-            raise UnavailableError("other requests keep changing the same pod group")
+            raise ChangedMeanwhileError
         seq, whole = self._groups[stored.key]
         earlier = Carried.from_bundle(whole.config_maps)
         carried = Carried({each.key: each for each in (*earlier, *item.carried)}.values())
