@@ -43,9 +43,11 @@ async def check_hub(
         installed = [kinds[each] for each in served if each in kinds]
         results += await check_operators(api, installed, has_direct_jobs=True)
         permissions = _own_permissions(default_queue) + doctor.webhook_permissions(webhook_server)
+        jobs = [each for each in served if each in kinds and not kinds[each].queues_pods]
         for each in served:
-            permissions.append(Permission(each, "get list watch"))
-            if each in kinds:
+            is_watched = each in jobs or each not in kinds
+            permissions.append(Permission(each, "get list watch" if is_watched else "get"))
+            if each in jobs:
                 permissions += (
                     Permission(each, "patch"),
                     Permission(each, "patch", "status"),
@@ -54,7 +56,7 @@ async def check_hub(
         results += await doctor.check_permissions(api, permissions, "deploy/hub.yaml", "hub.extraRules")
         results += await _check_external_frameworks(api, view)
         if view.catalog.settings.object_retention_policies.deactivated_seconds is not None:
-            results += await _check_deletion(api, [each for each in served if each in kinds])
+            results += await _check_deletion(api, jobs)
         return results + await doctor.check_webhook(api, webhook_server)
     except KubeError as error:
         return [*results, doctor.check_api_error(error, "intake")]

@@ -290,6 +290,10 @@ class JobController:
             and _is_same_job(workload, items)
         ):
             gates = gates_of_objects(items)
+            if workload.source and workload.source.parent:  # The pods got their gates from it.
+                parent = await self._jobs.parent(Parent.parse(workload.source.parent), workload.namespace)
+                gates = tuple(each for each in gates if parent is None or each in gates_of_objects([parent]))
+                self._not_queued.add(name)  # No watch shows its edits.
             await self._store.revise(workload.uid, lambda state: replace(state.workload, gates=gates))
 
     async def _reprioritize(self, workload: WorkloadRecord, items: list[Manifest]) -> bool:

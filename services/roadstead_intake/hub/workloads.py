@@ -15,7 +15,7 @@ from roadstead.jobs.kueue_settings import GATED_BY, check_edited
 from roadstead.jobs.labels import UID_LABEL, annotations_of, labels_of
 from roadstead.jobs.paths import dig
 from roadstead.jobs.pod_set_updates import PodSetUpdate
-from roadstead.kube.workloads import IN_USE, is_in_use, other_finalizers
+from roadstead.kube.workloads import IN_USE, PREBUILT_MARK, is_in_use, other_finalizers
 from roadstead.protocol.records import WorkloadRecord
 from roadstead.webhook.edits import changed_field
 from roadstead_intake.hub import job_edits
@@ -132,6 +132,7 @@ def parts_due(hub_workload: Manifest, rendered: Manifest, state: WorkloadState) 
         ATTEMPT_ANNOTATION: _attempt(state),
         _GENERATION: str(generation),
     }
+    annotations |= {PREBUILT_MARK: "true"} if state.workload.prebuilt else {}
     annotations.pop(GATED_BY, None)
     annotations |= {key: text for key, text in annotations_of(rendered).items() if key == GATED_BY}
     parts: Manifest = {}

@@ -60,6 +60,8 @@ def workload_conditions(
     if attempt is not None and workload.external is not None:
         message = "Its controller may run it on the hub"
         conditions.append(condition("Admitted", True, "Admitted", message, attempt.granted_at))
+        ready_at = 0.0 if workload.external.is_unready else attempt.granted_at
+        conditions.append(_pods_ready(Report("running", attempt.granted_at, ready_at=ready_at)))
     elif attempt is not None:
         message = f"Granted to {attempt.cluster}{f'. {while_silent(attempt)}' if state.is_cut_off else ''}"
         conditions.append(condition("Admitted", True, "Admitted", message, attempt.granted_at))

@@ -60,7 +60,7 @@ class WorkloadState:
         if self.phase is Phase.RESERVED:
             return "Dispatching"
         if self.workload.external is not None:
-            return "Running"
+            return "Starting" if self.workload.external.is_unready else "Running"
         report = self.report
         return "Running" if report and report.ready_at and not report.unready_since else "Starting"
 

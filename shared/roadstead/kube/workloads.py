@@ -2,11 +2,13 @@
 
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import WORKLOADS
-from roadstead.jobs.labels import UID_LABEL
+from roadstead.jobs.labels import UID_LABEL, annotations_of, labels_of
 from roadstead.kube.api import KubeApi, KubeError, path_of
 
 # While its job holds quota. A deletion in the foreground waits for the Workload, and so for the job's pods.
 IN_USE = "roadstead.dev/resource-in-use"
+# On a Workload that somebody else created for a job. Under Kueue, that job would not start without it.
+PREBUILT_MARK = "hub.roadstead.dev/prebuilt"
 
 
 def is_in_use(workload: Manifest) -> bool:
@@ -27,6 +29,12 @@ async def remove_workloads(api: KubeApi) -> None:
         return
     for item in items:
         path = path_of(WORKLOADS, item["metadata"]["namespace"], item["metadata"]["name"])
+        if PREBUILT_MARK in annotations_of(item):
+            labels = {key: value for key, value in labels_of(item).items() if key != UID_LABEL}
+            await api.replace(
+                path, item, {"metadata/finalizers": other_finalizers(item), "metadata/labels": labels}
+            )
+            continue
         if is_in_use(item):
             await api.replace(path, item, {"metadata/finalizers": other_finalizers(item)})
         await api.delete(path)

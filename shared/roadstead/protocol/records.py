@@ -157,6 +157,8 @@ class ExternalState(Message, frozen=True):
     stopped_for: "Eviction | None" = None
     """The eviction that it had then. Dispatch may read this before it reads the same in the ledger."""
     stop_request: StopRequest | None = None
+    is_unready: bool = False
+    """Its controller says that its pods are not all ready."""
     result: ExternalResult | None = None
     hold: str = ""
     """Why it is kept out of its queue."""

@@ -9,7 +9,8 @@ from roadstead.errors import InvalidError
 from roadstead.jobs import cluster_native, serving_pods
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.kinds.pod import MAX_MEMBERS, Pod
-from roadstead.jobs.labels import is_copy, labels_of, marks_of
+from roadstead.jobs.kueue_settings import check_supported
+from roadstead.jobs.labels import annotations_of, is_copy, labels_of, marks_of
 from roadstead.jobs.members import fits
 from roadstead.jobs.paths import Path, dig
 from roadstead.jobs.serving_pods import Parent, parent_kind, template_paths, with_marked_templates
@@ -43,6 +44,7 @@ class ServingReview:
             return []
         if not _is_queued(item):
             raise InvalidError(_QUEUE_FIELD, "is required in this namespace")
+        check_supported(annotations_of(item))
         if marks_of(item):
             raise InvalidError("metadata", f"only an agent may set {', '.join(marks_of(item))}")
         if item != with_marked_templates(item):

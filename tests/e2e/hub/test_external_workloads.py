@@ -3,10 +3,11 @@
 import pytest
 
 from roadstead.api.resources import Resource
+from roadstead.kube.workloads import PREBUILT_MARK
 from tests.support.control_plane import crd
 from tests.support.external import Controller, saying, workload
 from tests.support.hubs import findings, owned
-from tests.support.manifests import condition, configuration, holds, job, kueue, priority_class
+from tests.support.manifests import as_yaml, condition, configuration, holds, job, kueue, priority_class
 from tests.support.processes import until
 
 pytestmark = pytest.mark.hub
@@ -28,6 +29,7 @@ async def test_of_two_workloads_one_is_admitted_and_the_other_when_that_finishes
     }
     assert not holds(await ours.until_waiting("second", "cpu"), "Admitted")
     assert "own controller" in (await manager.cli("describe", "workload/first", "-n", team.name)).stdout
+    assert "Running" in (await manager.cli("get", "workloads", "-n", team.name)).stdout
 
     await ours.finish("first")
     await ours.until_holds("second", "Admitted")
@@ -68,6 +70,7 @@ async def test_a_job_takes_over_its_prebuilt_workload_with_the_quota_that_it_hol
     kept = await ours.until(
         "kept", lambda item: "clusterName" in item["status"] and "labels" in item["metadata"]
     )
+    assert PREBUILT_MARK in kept["metadata"]["annotations"]
     assert [each["name"] for each in kept["metadata"]["ownerReferences"]] == ["mine"]
     assert {each["metadata"]["name"] for each in await team.workloads()} == {"kept", "late", "rival"}
     assert not holds(await ours.get("rival"), "QuotaReserved")
@@ -94,6 +97,26 @@ async def test_a_gated_job_or_workload_waits_until_its_last_gate_is_removed(tena
     await team.kubectl("annotate", "job/gated", "workload/their-own", f"{GATED_BY}-")
     await team.cluster_of("gated")
     await ours.until_holds("their-own", "Admitted")
+
+
+async def test_a_stateful_sets_gate_is_removed_from_the_set_and_not_from_its_pods(tenant, hub):
+    team, gated = await tenant(), job("db", annotations={GATED_BY: "example.com/a"})
+    template = {
+        "metadata": {"labels": {"app": "db"}},
+        "spec": gated["spec"]["template"]["spec"] | {"restartPolicy": "Always"},
+    }
+    spec = {"selector": {"matchLabels": {"app": "db"}}, "template": template}
+    await team.apply(gated | {"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": spec})
+    stored = await hub.get(f"/apis/apps/v1/namespaces/{team.name}/statefulsets/db")
+    pod = {"apiVersion": "v1", "kind": "Pod", **stored["spec"]["template"]}
+    pod["metadata"] |= {"name": "db-0", "namespace": team.name}
+    await hub.try_kubectl(
+        "create", "-f", "-", stdin=as_yaml(owned(pod, stored))
+    )  # Unless its controller has.
+
+    await team.until_said("gated by example.com/a", "get", "workloads", "-o", "yaml")
+    await team.kubectl("annotate", "statefulset/db", f"{GATED_BY}-")
+    await team.until_said("clusterName", "get", "workloads", "-o", "yaml")
 
 
 async def test_a_check_adds_to_the_pods_of_a_job(tenant, hub, sites):

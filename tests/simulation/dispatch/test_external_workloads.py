@@ -9,6 +9,7 @@ from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.machine import Write
 from roadstead.protocol.records import HUB
 from roadstead_intake.hub.external import reading, records, status
+from roadstead_intake.hub.workloads import new_workload
 from roadstead_intake.status.workload import render_workload
 from roadstead_intake.store.retention import expired_deactivations
 from roadstead_intake.timestamps import timestamp
@@ -137,6 +138,15 @@ def test_it_waits_in_a_queue_that_is_for_other_clusters():
     hub = Hub(*multikueue("east"), *queues(checks=["multikueue"]), workers={"east": queues()})
     hub.create(workload("a"))
     assert not hub.admitted() and "is for other clusters" in sentence(hub.why("a").why, None)
+
+
+def test_a_job_whose_priority_class_is_mistyped_has_a_workload_that_kueues_crd_takes():
+    hub = Hub(*queues(), job("a", priority="hihg"))
+    state, owner = hub.state_of("a"), job("a")
+    owner["metadata"]["uid"] = "1"
+    rendered = render_workload(state, hub.view.catalog, None, None, None)
+    spec = new_workload(rendered, state, [owner], ())["spec"]
+    assert (spec["priorityClassRef"]["name"], spec["priority"]) == ("hihg", 0)
 
 
 def test_reclaimable_pods_and_a_hold_give_quota_back():

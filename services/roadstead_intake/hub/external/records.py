@@ -84,7 +84,9 @@ def revised(
     if state.reservation is not None and status.shows_reservation(item, state):
         workload = workloads.with_checks(item, state, catalog, now)
     seen = workload.external or ExternalState()
-    seen = replace(seen, hold=_hold(item))
+    seen = replace(
+        seen, hold=_hold(item), is_unready=reading.condition_of(item, "PodsReady").get("status") == "False"
+    )
     if state.phase is Phase.GRANTED and (attempt := state.active_attempt) is not None:
         seen = _with_attempt(seen, item, attempt, state.eviction)
         if seen.stop_request is None or seen.stop_request.attempt != attempt.number:
