@@ -90,3 +90,12 @@ def test_a_running_job_that_is_scaled_past_the_webhook_is_stopped():
     for item, actions in ((running, []), (scaled, ["stop"])):
         machine.on_event(LocalObjectsChanged(name_of(item), [item]))
         assert [each.action for each in calls(machine.step(NOW))] == actions
+
+
+def test_a_gated_job_starts_when_its_gate_is_removed():
+    gated = created(job("a", annotations={"kueue.x-k8s.io/admission-gated-by": "example.com/sizer"}))
+    machine, effects = started_agent([gated])
+    assert [type(each) for each in effects if "example.com/sizer" in repr(each)] == [PostEvent]
+    assert not calls(effects)
+    machine.on_event(LocalObjectsChanged(name_of(gated), [created(job("a"))]))
+    assert calls(machine.step(NOW))
