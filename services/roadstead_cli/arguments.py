@@ -5,7 +5,13 @@ from pathlib import Path
 
 from roadstead import __version__
 from roadstead_cli.flags import AddCommand, names, number, port, setting, validation
-from roadstead_cli.service_arguments import bus_commands, install_commands, service_commands
+from roadstead_cli.service_arguments import (
+    bus_commands,
+    install_commands,
+    kube_settings,
+    managed_setting,
+    service_commands,
+)
 
 _FILE_HELP = "a file, a folder, or - for standard input"
 _RECURSIVE_HELP = "read folders within folders too"
@@ -31,6 +37,7 @@ def make_parser(command: str = "") -> ArgumentParser:
         bus_commands,
         install_commands,
         _tenant_commands,
+        _migrate_commands,
     ):
         declare(add)
     return parser
@@ -331,3 +338,18 @@ def _tenant_commands(add: AddCommand) -> None:
         command.add_argument(
             "-o", "--output", choices=("text", "json", "yaml"), default="text", help="yaml prints the objects"
         )
+
+
+def _migrate_commands(add: AddCommand) -> None:
+    add = _commands_of(add("migrate", "", "Move a cluster from Kueue"))
+    check = add("check", "migrate.check.run", "List what would change without Kueue; change nothing")
+    check.add_argument(
+        "-f", "--filename", action="append", metavar="FILE", help=f"{_FILE_HELP} (default: the cluster)"
+    )
+    check.add_argument("-R", "--recursive", action="store_true", help=SUPPRESS)  # They always are.
+    check.add_argument(
+        "--configuration", metavar="FILE", help="Kueue's Configuration (default: the one that is found)"
+    )
+    check.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    kube_settings(check)
+    managed_setting(check)

@@ -6,7 +6,7 @@ from pathlib import Path
 from roadstead_cli.flags import AddCommand, number, percentage, port, setting
 
 
-def _kube_settings(service: ArgumentParser) -> None:
+def kube_settings(service: ArgumentParser) -> None:
     setting(service, "--kubeconfig", "the cluster's kubeconfig, if not run inside it", metavar="FILE")
     setting(service, "--kube-context", "the context to use in it", metavar="NAME")
     setting(
@@ -14,8 +14,7 @@ def _kube_settings(service: ArgumentParser) -> None:
     )
 
 
-def _cluster_settings(service: ArgumentParser) -> None:
-    _kube_settings(service)
+def managed_setting(service: ArgumentParser) -> None:
     setting(
         service,
         "--managed-namespaces",
@@ -23,6 +22,11 @@ def _cluster_settings(service: ArgumentParser) -> None:
         "roadstead.dev/managed=true;kueue.openshift.io/managed=true",
         metavar="SELECTORS",
     )
+
+
+def _cluster_settings(service: ArgumentParser) -> None:
+    kube_settings(service)
+    managed_setting(service)
     service.add_argument("--manage-bare-pods", action="store_true", help=SUPPRESS)  # They always are.
     setting(service, "--webhook-host", "the address that the webhook listens on", "127.0.0.1")
     setting(service, "--webhook-port", "the port that it listens on", "9443", type=port)
@@ -285,7 +289,7 @@ def _secret_commands(add: AddCommand) -> None:
             flag, action="append", default=[], metavar=metavar, help=f"{summary}; may be repeated"
         )
     make.add_argument("--installing", metavar="JSON", help="the chart's settings, to check first")
-    _kube_settings(make)
+    kube_settings(make)
     reloader = add(
         "bus-reloader", "admin.bus_reloader.run", "Have a nats-server take up renewed certificates"
     )
@@ -318,14 +322,14 @@ def install_commands(add: AddCommand) -> None:
     setting(enrol, "--token", "an admin's bearer token")
     setting(enrol, "--token-file", "a file that holds the token", type=Path, metavar="FILE")
     enrol.add_argument("--restart", metavar="SELECTOR", help="then replace the pods that wait for the Secret")
-    _kube_settings(enrol)
+    kube_settings(enrol)
     remove = add(
         "remove-finalizers",
         "admin.install_steps.remove_finalizers",
         "Release the jobs of an agent that is gone",
     )
     setting(remove, "--cluster", "the cluster's name", required=True, metavar="NAME")
-    _kube_settings(remove)
+    kube_settings(remove)
     unhook = add(
         "unhook", "admin.install_steps.unhook", "Stop a hub's CRDs from calling an intake that is gone"
     )

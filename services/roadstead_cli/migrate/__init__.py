@@ -1,0 +1,1 @@
+"""`migrate`: moves a cluster from Kueue. Start at `check.py`."""
