@@ -46,6 +46,7 @@ from roadstead_agent.core.machine import AgentMachine
 from roadstead_agent.core.message_limits import LONGEST_MESSAGE, those_that_fit
 from roadstead_agent.core.readiness import NO_OPERATOR
 from roadstead_agent.executor import (
+    Adopted,
     CannotRunError,
     Executor,
     Observation,
@@ -240,10 +241,15 @@ class Agent:
                 log.warning("cannot %s the job yet: %s", call.action, why, exc_info=unforeseen, extra=job)
             self.deliver(events.CallFailed(call, why, clock.now()))
 
-    async def _call_executor(self, call: ExecutorCall) -> str | Observation | None:
+    async def _call_executor(self, call: ExecutorCall) -> str | Adopted | Observation | None:
         if call.action == "update":
             await self._executor.update_members(call.key, call.manifest, call.config_maps, call.in_place)
             return None
+        if call.adoption is not None:
+            return await self._executor.adopt(call.key, call.adoption, self.config.catalog)
+        if call.action == "release":
+            await self._executor.release(call.key)
+            return Observation("stopped")
         if call.in_place is not None:
             return await self._executor.admit_in_place(call.key, call.in_place)
         if call.action == "create":

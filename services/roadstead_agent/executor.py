@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 import msgspec
 
 from roadstead.admission.reasons import Reason, sentence
+from roadstead.admission.types import Admission
+from roadstead.api.catalog import Catalog
 from roadstead.api.kueue.types import ProvisioningRequestConfigSpec
 from roadstead.api.parsing.documents import Manifest
 from roadstead.errors import RoadsteadError
@@ -14,7 +16,7 @@ from roadstead.jobs.pod_set import PodPatch
 from roadstead.jobs.references import ObjectReference
 from roadstead.jobs.registry import JobRegistry
 from roadstead.protocol.nodes import NodeFailure
-from roadstead.protocol.records import JobSummary, Outcome, PodPostmortem, PodSummary, Report
+from roadstead.protocol.records import Adoption, JobSummary, Outcome, PodPostmortem, PodSummary, Report
 
 Spawn = Callable[[Coroutine[Any, Any, None]], Awaitable[None]]
 """Starts a task that the service owns."""
@@ -120,6 +122,24 @@ class InPlaceAdmission(msgspec.Struct, frozen=True):
     members: Members | None = None
 
 
+class AdoptionRequest(msgspec.Struct, frozen=True):
+    """A job that Kueue has started in this cluster, and what the manager knows of it."""
+
+    job: JobSummary
+    adoption: Adoption
+    admission: Admission
+    labels: dict[str, str]
+    members: Members | None
+    is_in_place: bool
+
+
+class Adopted(NamedTuple):
+    """The UID of an adopted job's object, and the quota that it holds in this cluster."""
+
+    object_uid: str
+    admission: Admission
+
+
 class CannotRunError(RoadsteadError):
     """An executor cannot run a job, and trying again would not help.
 
@@ -196,6 +216,14 @@ class Executor(Protocol):
     async def admit_in_place(self, key: str, admission: InPlaceAdmission) -> str:
         """As `create`, for an object that is there already."""
         raise CannotRunError("rejected", "Refused", "only a Kubernetes worker can run a job in place")
+
+    async def adopt(self, key: str, request: AdoptionRequest, catalog: Catalog) -> Adopted:
+        """As `create`, for a job that runs already."""
+        raise CannotRunError("rejected", "Refused", "only a Kubernetes worker can adopt a job")
+
+    async def release(self, key: str) -> None:
+        """Forget a job that runs in place, and leave it running."""
+        return
 
     async def start(self, key: str, object_uid: str) -> None:
         """Let it run, or adopt it if it already does, and from now on report it to the observer."""

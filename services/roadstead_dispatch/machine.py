@@ -32,6 +32,7 @@ from roadstead.protocol.messages import (
 )
 from roadstead.protocol.nodes import NODES_CLEARED, SetAside
 from roadstead.protocol.records import (
+    HANDED_BACK,
     RESULTS,
     Attempt,
     AuditEntry,
@@ -84,7 +85,7 @@ from roadstead_dispatch.early_reports import EarlyReport, EarlyReports
 from roadstead_dispatch.inventory import Inventory
 from roadstead_dispatch.late_results import LateResults, is_result_of
 from roadstead_dispatch.manifest_cache import ManifestCache
-from roadstead_dispatch.offers import external
+from roadstead_dispatch.offers import external, under_kueue
 from roadstead_dispatch.offers.dispatcher import Dispatcher, GiveBack
 from roadstead_dispatch.spans import span_of
 from roadstead_dispatch.sweeper import Sweeper
@@ -488,9 +489,11 @@ class DispatchMachine(Machine):
     def _place(self, reservation: Reservation, last: Attempt | None, now: float) -> None:
         workload = self._workloads.live.get(reservation.uid)
         outcome: str | GiveBack | None
+        if workload is not None and under_kueue.inherited_by(workload, reservation.attempt):
+            outcome = self._dispatcher.place_adopted(workload)
         # If the workload is missing, either its record has not been read yet, or it was deleted and quota is
         # about to evict it.
-        if workload is None or (reservation.eviction and not external.runs_already(workload, reservation)):
+        elif workload is None or (reservation.eviction and not external.runs_already(workload, reservation)):
             self._dispatcher.drop(reservation.uid)
             outcome = GiveBack(reservation.eviction) if reservation.eviction else None
         elif workload.external is not None:
@@ -503,7 +506,9 @@ class DispatchMachine(Machine):
             lost_after, fence_after = deadlines(
                 workload.if_lost, reservation.admission.queue, self._objects.catalog
             )
-            begun = attempts.begin(reservation, last, outcome, now)
+            is_adopted = under_kueue.inherited_by(workload, reservation.attempt)
+            began = min(now, reservation.admission.at) if is_adopted else now
+            begun = attempts.begin(reservation, last, outcome, began)
             self._write_attempt(replace(begun, lost_after=lost_after, fence_after=fence_after))
         elif isinstance(outcome, GiveBack):
             begun = attempts.with_backoffs(attempts.begin(reservation, last, "", now), outcome.declined, now)
@@ -524,7 +529,11 @@ class DispatchMachine(Machine):
         uid, key = attempt.uid, attempt.key
         self._dispatcher.rounds.close(uid, attempt.cluster)
         report = self._reports.get((attempt.cluster, key))
-        eviction = reservation.eviction if reservation else None
+        # An agent can stop only what it has adopted.
+        is_unadopted = report is None and under_kueue.inherited_by(
+            self._workloads.live.get(uid), attempt.number
+        )
+        eviction = reservation.eviction if reservation and not is_unadopted else None
         is_superseded = self._late.supersede(attempt)
         if is_superseded:
             eviction = Eviction("Superseded", "An earlier attempt has turned out to have succeeded.", now)
@@ -546,7 +555,7 @@ class DispatchMachine(Machine):
             self._write_attempt(attempts.end_lost(attempt, eviction, loss, now))
         elif eviction is not None:
             if written not in ("revoked", "abandoned"):
-                self._revoke(attempt, abandoned=is_superseded)
+                self._revoke(attempt, abandoned=is_superseded, is_handed_back=eviction.reason == HANDED_BACK)
         elif report is None:
             if reservation is not None and written is None and not self._store.starts_nothing:
                 self._grant(attempt, reservation, now)
@@ -611,6 +620,7 @@ class DispatchMachine(Machine):
             ),
             provisioning=Provisioning.of(self._objects.catalog, reservation.admission),
             members=workload.group,
+            inherited=under_kueue.inherited_by(workload, attempt.number),
         )
         if encoded_size(grant) > MAX_RECORD_BYTES:  # Its queue may have grown since it was submitted.
             reason = "its manifest, ConfigMaps, labels and flavors together are too large to send"
@@ -619,9 +629,11 @@ class DispatchMachine(Machine):
         else:
             self._write_grant(attempt, grant, self._group_grants.get(attempt.key, (0, 0))[0])
 
-    def _revoke(self, attempt: Attempt, *, abandoned: bool) -> None:
+    def _revoke(self, attempt: Attempt, *, abandoned: bool, is_handed_back: bool = False) -> None:
         """The agent keeps a failed job's objects, unless the grant is `abandoned`."""
-        grant = Grant("revoked", abandoned=abandoned, traceparent=attempt.traceparent)
+        grant = Grant(
+            "revoked", abandoned=abandoned, is_handed_back=is_handed_back, traceparent=attempt.traceparent
+        )
         self._write_grant(attempt, grant, None)
 
     def _discard(self, attempt: Attempt) -> None:

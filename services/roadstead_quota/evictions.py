@@ -4,6 +4,7 @@ import math
 
 from roadstead.api.catalog import Catalog
 from roadstead.protocol.records import (
+    HANDED_BACK,
     WAITING_FOR_REPLACEMENTS,
     Attempt,
     Eviction,
@@ -31,6 +32,8 @@ def reason_to_stop(
 ) -> Eviction | None:
     if workload is None:
         return Eviction("Deleted", "The job was deleted.", now)
+    if workload.is_handed_back:
+        return Eviction(HANDED_BACK, "The job goes on under Kueue.", now)
     for name, check in workload.checks.items():
         if check.attempt == reservation.attempt and check.state == "Retry":
             return Eviction(

@@ -40,6 +40,7 @@ def inherited_reservation(workload: WorkloadRecord, last: Attempt | None) -> Res
         priority=workload.priority.value if workload.priority else 0,
         activation=workload.activation,
         traceparent=workload.traceparent,
+        cluster=inherited.adoption.cluster if inherited.adoption else "",
     )
 
 

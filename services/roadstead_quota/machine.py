@@ -357,7 +357,7 @@ class QuotaMachine(Machine):
     def _may_wait(self, workload: WorkloadRecord, attempt: Attempt | None, now: float) -> bool:
         if (attempt and attempt.result) or workload.missing_members or not is_active(workload, attempt):
             return False
-        if workload.gates or (workload.external and workload.external.hold):
+        if workload.gates or workload.is_handed_back or (workload.external and workload.external.hold):
             return False
         if workload.group is not None and workload.group.awaited:
             return False

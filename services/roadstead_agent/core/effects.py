@@ -5,13 +5,13 @@ from typing import Literal
 from roadstead.api.parsing.documents import Manifest
 from roadstead.jobs.references import ObjectReference
 from roadstead.protocol.machine import Effect
-from roadstead_agent.executor import InPlaceAdmission, NodeRequest
+from roadstead_agent.executor import AdoptionRequest, InPlaceAdmission, NodeRequest
 
 
 class ExecutorCall(Effect, frozen=True):
     """One call to the executor about one run. Answered by `CallReturned` or `CallFailed`."""
 
-    action: Literal["provision", "create", "start", "update", "stop", "keep", "remove"]
+    action: Literal["provision", "create", "adopt", "start", "update", "stop", "release", "keep", "remove"]
     key: str
     manifest: Manifest = {}
     config_maps: list[Manifest] = []
@@ -20,6 +20,8 @@ class ExecutorCall(Effect, frozen=True):
     """For `create` and `update`, instead of a manifest, if the job's object is in the cluster already."""
     request: NodeRequest | None = None
     """For `provision`."""
+    adoption: AdoptionRequest | None = None
+    """For `adopt`."""
 
 
 class CheckReferences(Effect, frozen=True):

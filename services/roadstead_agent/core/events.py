@@ -8,14 +8,14 @@ from roadstead.fleet.worker_config import WorkerConfig
 from roadstead_agent.core.admitter import AdmitterStatus
 from roadstead_agent.core.effects import CheckReferences, ExecutorCall
 from roadstead_agent.core.journal import JournalEntry
-from roadstead_agent.executor import Observation, RequestStatus, RunNodes, UnreadyCause
+from roadstead_agent.executor import Adopted, Observation, RequestStatus, RunNodes, UnreadyCause
 
 
 class CallReturned(msgspec.Struct, frozen=True):
     """The executor has finished a call."""
 
     call: ExecutorCall
-    result: str | Observation | None = None
+    result: str | Adopted | Observation | None = None
     """The object's UID from `create`, or how the job ended, from `stop` or from a call that was refused."""
 
 

@@ -24,10 +24,10 @@ class _Stored(Message, frozen=True):
     members: Members
 
 
-def group_annotation(job: JobSummary, members: Members) -> str:
+def group_annotation(pod_sets: tuple[PodSet, ...], container_sizes: str, members: Members) -> str:
     """What a restarted agent cannot tell from the pods that are left."""
-    rules = replace(members, by_id={}, counts={each.name: each.count for each in job.pod_sets}, revision=0)
-    return msgspec.json.encode(_Stored(job.pod_sets, job.container_sizes, rules)).decode()
+    rules = replace(members, by_id={}, counts={each.name: each.count for each in pod_sets}, revision=0)
+    return msgspec.json.encode(_Stored(pod_sets, container_sizes, rules)).decode()
 
 
 @dataclass(slots=True)

@@ -259,6 +259,7 @@ class AgentMachine(Machine):
                 self._engine.update(job, fallback_queue=config.fallback_queue(summary))
         self._claimer.on_config_changed()
         self._local.review_all()
+        self._runs.review_unadopted()
         kinds = self._record.kinds if config.kinds is None else config.kinds
         kinds = tuple(those_that_fit(kinds, _MOST_KINDS_BYTES))
         self._record = replace(self._record, config=config.record(), kinds=kinds)

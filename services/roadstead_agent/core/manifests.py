@@ -28,7 +28,7 @@ from roadstead_agent.core.admitter import Admitter
 from roadstead_agent.core.effects import ExecutorCall
 from roadstead_agent.core.local_groups import group_annotation
 from roadstead_agent.core.run_state import Run
-from roadstead_agent.executor import CannotRunError, InPlaceAdmission, NodeRequest
+from roadstead_agent.executor import AdoptionRequest, CannotRunError, InPlaceAdmission, NodeRequest
 
 
 class ManifestBuilder:
@@ -101,7 +101,7 @@ class ManifestBuilder:
             # A local run has no stored report, so a restarted agent reads its admission from the object.
             annotations = {ADMISSION: msgspec.json.encode(admission).decode()} if run.is_local else {}
             if run.is_local and run.members is not None:
-                annotations[LOCAL_GROUP] = group_annotation(job, run.members)
+                annotations[LOCAL_GROUP] = group_annotation(job.pod_sets, job.container_sizes, run.members)
             in_place = InPlaceAdmission(job, patches, self.labels(job), annotations, run.members)
             return ExecutorCall("create", run.key, in_place=in_place)
         try:
@@ -110,6 +110,17 @@ class ManifestBuilder:
             message = f"it reads the {job.kind} otherwise than the manager did: {error}"
             raise CannotRunError("rejected", "CannotCreate", message) from None
         return ExecutorCall("create", run.key, manifest, msgspec.json.decode(grant.config_maps) or [])
+
+    def adopt_call(self, run: Run, config: WorkerConfig) -> ExecutorCall | None:
+        """None for as long as the cluster refuses the job. To reject it would have it run twice."""
+        job, inherited = run.job, run.grant.inherited if run.grant else None
+        assert job is not None and inherited is not None and inherited.adoption is not None
+        if config.refusal(job.namespace):
+            return None
+        request = AdoptionRequest(
+            job, inherited.adoption, inherited.admission, self.labels(job), run.members, self.is_in_place(run)
+        )
+        return ExecutorCall("adopt", run.key, adoption=request)
 
     def preview(self, job: JobSummary, grant: Grant, config: WorkerConfig) -> Manifest:
         """An offered job as it would be created, with the manager's flavors alone."""

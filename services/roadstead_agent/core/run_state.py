@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from roadstead.admission.reasons import Reason
+from roadstead.admission.types import Admission
 from roadstead.jobs.members import Members
 from roadstead.protocol.records import RESULTS, Grant, JobSummary, Outcome, Report
 from roadstead_agent.executor import Observation, RunNodes, UnreadyCause
@@ -124,6 +125,8 @@ class Run:
     needs_update: bool = False
     """Its pods may not match its members."""
     object_uid: str = ""
+    inherited: Admission | None = None
+    """What an adopted job holds in this cluster."""
     observation: Observation | None = None
     """The latest from the executor, until it has been put in a report."""
     unready_cause: UnreadyCause | None = None

@@ -18,6 +18,7 @@ from roadstead.jobs.pod_set import NodePlacement
 from roadstead.protocol.machine import DirtyKeys, Effect, Span, SpanName, Write
 from roadstead.protocol.nodes import NO_NODE_RULES
 from roadstead.protocol.records import (
+    HANDED_BACK,
     PODS_READY_TIMEOUT,
     RESULTS,
     Grant,
@@ -39,6 +40,7 @@ from roadstead_agent.core.reports import next_report, with_nodes, with_operator_
 from roadstead_agent.core.run_state import ACTIVE, ENDED, RETRY_SECONDS, Run, RunPhase, StopRequest
 from roadstead_agent.executor import (
     ENLARGED,
+    Adopted,
     CannotRunError,
     Observation,
     RequestStatus,
@@ -101,6 +103,9 @@ class Runs:
             if run.phase in _STARTING and (run.reports.latest is None or run.reports.latest.unready_since):
                 yield run.key
 
+    def review_unadopted(self) -> None:
+        self.dirty.add_all(key for key, run in self.live.items() if run.grant and run.grant.inherited)
+
     def _activate(self, key: str) -> Run:
         """The run, made live if it is not, and marked dirty."""
         self.dirty.add(key)
@@ -123,6 +128,8 @@ class Runs:
                 run.grant, run.job = grant, (run.members and run.job) or grant.job
                 if grant.members is not None:
                     run.on_members(grant.members)
+            elif grant.is_handed_back:
+                self.stop(key, HANDED_BACK, "The job goes on under Kueue.")
             else:
                 self.stop(key, "Revoked", "The manager took the job back.")
 
@@ -300,11 +307,15 @@ class Runs:
         run.request_stop(StopRequest(reason, message))
         run.call.retry_at = 0.0
 
-    def on_call_returned(self, call: ExecutorCall, result: str | Observation | None) -> None:
+    def on_call_returned(self, call: ExecutorCall, result: str | Adopted | Observation | None) -> None:
         run = self._activate(call.key)
         run.call.on_returned()
         if isinstance(result, Observation):
             self.on_observation(run.key, result)
+        elif isinstance(result, Adopted):
+            run.inherited = result.admission
+            run.on_created(result.object_uid)
+            self._found.add(run.key)
         elif isinstance(result, str):
             run.on_created(result)
             self._found.add(run.key)
@@ -374,8 +385,11 @@ class Runs:
         """Brings an active run's quota and report up to date, and returns the call that its phase needs."""
         stored = run.reports.stored
         run.since = run.since or (stored.admission.at if stored and stored.admission else now)
-        if run.key not in self._engine.jobs and run.job and stored and stored.admission:
-            self._engine.restore(config.job_for(run.job), stored.admission)
+        held = (stored and stored.admission) or run.inherited
+        if run.key not in self._engine.jobs and run.job and held:
+            self._engine.restore(config.job_for(run.job), held)
+        if run.phase is RunPhase.GRANTED and run.grant and run.grant.inherited and not run.observation:
+            return self._creation.manifests.adopt_call(run, config) if self._may_create else None
         may_create = (
             run.phase is RunPhase.GRANTED
             and self._may_create
@@ -390,7 +404,7 @@ class Runs:
         if run.phase is RunPhase.STOPPING:
             if (job := self._engine.jobs.get(run.key)) is not None and job.state is State.QUOTA_RESERVED:
                 self._engine.evict(job)
-            return ExecutorCall("stop", run.key)
+            return ExecutorCall("release" if run.stop and run.stop.reason == HANDED_BACK else "stop", run.key)
         if run.phase is RunPhase.GRANTED and may_create and run.grant is not None:
             return self._create(run, config, now)
         # The UID is stored before the job may start, so that no restart can ever create it again.

@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import PODS, Resource
 from roadstead.errors import RoadsteadError
@@ -16,9 +17,11 @@ from roadstead.faults import setting_aside
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.cluster_native import is_terminating
 from roadstead.jobs.labels import (
+    ADOPTED,
     CLUSTER_LABEL,
     MEMBERS_LABEL,
     UID_LABEL,
+    annotations_of,
     has_finalizer,
     is_copy,
     key_of,
@@ -34,6 +37,8 @@ from roadstead.kube.finalizers import find_labelled, remove_finalizer
 from roadstead.kube.watch import follow
 from roadstead.protocol.records import PodSummary
 from roadstead_agent.executor import (
+    Adopted,
+    AdoptionRequest,
     CannotRunError,
     InPlaceAdmission,
     NodeRequest,
@@ -43,6 +48,8 @@ from roadstead_agent.executor import (
     UnreadyCause,
     interruption,
 )
+from roadstead_agent.kubernetes import adoption
+from roadstead_agent.kubernetes.adopted_pods import AdoptedPods
 from roadstead_agent.kubernetes.cleanup import Cleanup
 from roadstead_agent.kubernetes.client import REFUSALS, WorkerClient, path_of_item
 from roadstead_agent.kubernetes.gated_pods import PodDriver
@@ -81,6 +88,7 @@ class _Watch:
         cleanup: Cleanup,
         resource_of: Callable[[str], Resource | None],
         on_change: Callable[[], None],
+        adopted_pods: AdoptedPods,
     ) -> None:
         """`resource_of` says what a run was created as, if that is known."""
         self.resource = resource
@@ -90,13 +98,16 @@ class _Watch:
         self._cleanup = cleanup
         self._resource_of = resource_of
         self._on_change = on_change
+        self._adopted_pods = adopted_pods
         self._keys: dict[str, str] = {}
         """By UID, the run of each object that has the finalizer."""
 
     async def listed(self, items: list[Manifest] | None) -> None:
         if items is not None:
             self._keys = {item["metadata"]["uid"]: key_of(item) for item in items if has_finalizer(item)}
-            await self.driver.listed(list(filter(self._is_of_its_kind, items)))
+            await self.driver.listed(items := list(filter(self._is_of_its_kind, items)))
+            for item in items:
+                self._follow_pods(item)
         if self.served != (items is not None):
             self.served = items is not None
             self._on_change()
@@ -115,6 +126,11 @@ class _Watch:
                 self._keys[uid] = key_of(item)
             if self._is_of_its_kind(item):
                 self.driver.changed(item, deleted)
+                self._follow_pods(item)
+
+    def _follow_pods(self, item: Manifest) -> None:
+        if ADOPTED in annotations_of(item) and self.driver.has(key_of(item), item["metadata"]["uid"]):
+            self._adopted_pods.follow(item)
 
     def _is_of_its_kind(self, item: Manifest) -> bool:
         """False for an object that a job made, such as a JobSet's Job, which has the run's labels too."""
@@ -147,6 +163,7 @@ class KubernetesExecutor:
         self._causes = UnreadyCauses(self._client.api, self._pods, observer)
         self._failures = NodeFailures(self._client, self._pods, self._nodes, observer)
         self._requests = ProvisioningRequests(self._client.api, self._selector, observer)
+        self._adopted_pods = AdoptedPods(self._client.api, self._pods, spawn, keeps_kueue=bool(self._kueue))
         spawn(self._failures.run(self._selector))
         spawn(self._cleanup.queue.run())
         spawn(self._resizes.queue.run())
@@ -170,7 +187,12 @@ class KubernetesExecutor:
             self._resources[name] = resource
             if resource not in self._watches:
                 self._watches[resource] = _Watch(
-                    resource, self._driver(kind), self._cleanup, self._resource_of, self._announce
+                    resource,
+                    self._driver(kind),
+                    self._cleanup,
+                    self._resource_of,
+                    self._announce,
+                    self._adopted_pods,
                 )
                 self._spawn(
                     follow(
@@ -246,6 +268,28 @@ class KubernetesExecutor:
             self._by_kind[admission.job.kind].driver.remember(item)
         return str(items[0]["metadata"]["uid"])
 
+    async def adopt(self, key: str, request: AdoptionRequest, catalog: Catalog) -> Adopted:
+        api, job, workload = self._client.api, request.job, None
+        if job.kind not in self._by_kind:
+            raise RoadsteadError(f"it no longer serves the kind {job.kind}")
+        items = await adoption.find_adopted(api, kind := self._registry.kinds[job.kind], request)
+        if not request.is_in_place:
+            workload = await adoption.read_workload(api, job.namespace, request.adoption.workload)
+        if workload is not None and self._kueue is not None:
+            await self._kueue.adopt(workload, request.labels)
+        for item in items:
+            if key_of(item) != key:
+                marks = adoption.marks_for(kind, item, request, len(items))
+                item = await adoption.mark(api, kind, item, marks, keeps_kueue=self._kueue is not None)
+            self._by_kind[job.kind].driver.remember(item)
+        if workload is not None and self._kueue is None:
+            await adoption.delete_workload(api, workload)
+        return Adopted(items[0]["metadata"]["uid"], adoption.admission_on_worker(request, workload, catalog))
+
+    async def release(self, key: str) -> None:
+        if (job := self._observer.job_of(key)) is not None:
+            await adoption.release(self._client.api, self._registry.kinds[job.kind], job)
+
     async def start(self, key: str, object_uid: str) -> None:
         if kind := self._unwatched_kind(key):  # It may be running, or have a result.
             raise RoadsteadError(f"it no longer serves the kind {kind}; bring that back, or delete the job")
@@ -320,6 +364,7 @@ class KubernetesExecutor:
 
     async def clean_up(self, key: str, keep: bool) -> None:
         self._pods.forget(key)
+        self._adopted_pods.forget(key)
         self._causes.forget(key)
         self._failures.forget(key)
         await self._requests.remove(key)

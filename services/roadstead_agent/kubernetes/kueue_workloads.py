@@ -148,6 +148,10 @@ class KueueWorkloads:
         defaulted["metadata"]["namespace"] = job.namespace
         return kueue_objects.pod_sets_of(kind, defaulted, job, registry)
 
+    async def adopt(self, workload: Manifest, labels: dict[str, str]) -> None:
+        """Makes MultiKueue's copy of a Workload that of a run."""
+        await self._cache.merge(workload, {"metadata": {"labels": labels}})
+
     def watch_for_eviction(self, key: str) -> None:
         """Its job exists, and must stop if the Workload loses its quota."""
         self._started.add(key)

@@ -79,7 +79,9 @@ class _Leader:
         self._nodes = nodes
         self._config = config
         self._agent = Agent(settings, self._executor, bus, election, tasks, self._perform, self._check)
-        self._local = webhook and LocalJobWatch(client.api, webhook, self._on_local_objects, tasks)
+        self._local = webhook and LocalJobWatch(
+            client.api, client.cluster, webhook, self._on_local_objects, tasks
+        )
 
     async def run(self, fencer: Fencer, membership: Membership) -> None:
         agent, tasks, config = self._agent, self._tasks, self._config.current

@@ -2,21 +2,25 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
-from roadstead.errors import InvalidError
+from roadstead.errors import InvalidError, RoadsteadError
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.jobs import cluster_native
-from roadstead.jobs.labels import is_in_place
+from roadstead.jobs.labels import is_in_place, labels_of
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.submission import Submission
 from roadstead.kube.api import KubeApi
 from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
 from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
+from roadstead.migration.kueue_workload import ORIGIN_LABEL
+from roadstead.migration.running_job import not_adopted
 from roadstead.periodic import run_periodically
 from roadstead.webhook.registration import WebhookSettings
+from roadstead_agent.kubernetes.local_adoption import LocalAdoption
 
 _REGISTER_SECONDS = 0.25
 
@@ -67,6 +71,7 @@ class LocalJobWatch:
     def __init__(
         self,
         api: KubeApi,
+        cluster: str,
         webhook: LocalWebhook,
         deliver: Callable[[str, list[Manifest]], None],
         tasks: asyncio.TaskGroup,
@@ -75,6 +80,9 @@ class LocalJobWatch:
         self.queue = WorkQueue("queue", self._reconcile, report=lambda name, why: self.jobs.warn(name, why))
         self.jobs: ClusterNativeJobs = ClusterNativeJobs(api, tasks.create_task, self.queue.add)
         self._webhook = webhook
+        self._adoption = LocalAdoption(api, cluster)
+        self._adopting = asyncio.Lock()
+        self._has_adopted = False
         self._deliver = deliver
         self._tasks = tasks
 
@@ -100,11 +108,38 @@ class LocalJobWatch:
         )
 
     async def _reconcile(self, name: str) -> None:
+        if self._webhook.is_beside_kueue:
+            self._has_adopted = False
+        elif not self._has_adopted:
+            await self._adopt_all()
+        await self._follow(name)
+
+    async def _adopt_all(self) -> None:
+        """What Kueue has started comes first, so that no waiting job gets its quota."""
+        async with self._adopting:
+            if not self._has_adopted:
+                await self._adoption.read_workloads()
+                for name in self.jobs.names:
+                    if self._adoption.has_started(self.jobs.kind(name), self.jobs.cached(name)):
+                        with suppress(
+                            RoadsteadError
+                        ):  # It has its own turn in the queue, which reports this.
+                            await self._follow(name)
+                self._has_adopted = True
+
+    async def _follow(self, name: str) -> None:
         items, kind = await self.jobs.current(name), self.jobs.kind(name)
         assert kind is not None
+        items = [item for item in items if ORIGIN_LABEL not in labels_of(item)]  # The hub has those.
         # Beside Kueue the waiting jobs are its own, and those that it has started must not be suspended.
         if self._webhook.is_beside_kueue or not self.webhook_server.covers(kind, name.partition("/")[0]):
             items = list(filter(is_in_place, items))
+        else:
+            try:
+                items = await self._adoption.adopt(kind, items, self._webhook.catalog, self._webhook.registry)
+            except InvalidError as error:
+                await self.jobs.warn(name, not_adopted(error))
+                return
         self._deliver(name, items)
         # A job that was created while no webhook was registered has not been suspended.
         for item in cluster_native.queueable(kind, items):

@@ -34,7 +34,7 @@ from roadstead_dispatch.clusters.health import FleetHealth
 from roadstead_dispatch.clusters.liveness import LeaseSilence
 from roadstead_dispatch.clusters.publisher import ClusterStatePublisher
 from roadstead_dispatch.manifest_cache import ManifestCache
-from roadstead_dispatch.offers import external
+from roadstead_dispatch.offers import external, under_kueue
 from roadstead_dispatch.offers.all_at_once import AllAtOnceStrategy
 from roadstead_dispatch.offers.claims import Claims
 from roadstead_dispatch.offers.nomination import Nomination, Nominator, open_check
@@ -212,6 +212,18 @@ class Dispatcher:
             self.drop(workload.uid)
         return GiveBack(outcome) if isinstance(outcome, Eviction) else outcome
 
+    def place_adopted(self, workload: WorkloadRecord) -> str | None:
+        """`place`, for a job that Kueue has started. It keeps its quota while no agent can stop it."""
+        self._unplaced[workload.uid] = DispatchProgress()  # So that it is reviewed when the fleet changes.
+        if self._objects.seq < workload.config_seq or not (cluster := self._adopter(workload)[0]):
+            return None
+        self.drop(workload.uid)
+        return cluster
+
+    def _adopter(self, workload: WorkloadRecord) -> tuple[str, str]:
+        assert workload.inherited is not None and workload.inherited.adoption is not None
+        return under_kueue.cluster_of(workload, workload.inherited.adoption, self.index)
+
     def _prefers_nodes(self, reservation: Reservation) -> bool:
         if not self.index.nodes or len(self.index.workers) < 2:
             return False
@@ -339,6 +351,8 @@ class Dispatcher:
                 RoundView(open_check(workload, reservation, self._objects.catalog)) if reservation else None
             )
         if reservation is not None and reservation.uid in self._unplaced:
+            if under_kueue.inherited_by(workload, reservation.attempt):
+                return RoundView(self._adopter(workload)[1])
             job = self.job_summary(workload, reservation, last)
             return self._nominate(workload, job, reservation, last, now).view(detailed=detailed)
         local = self._objects.catalog.local_queue(workload.namespace, workload.queue)

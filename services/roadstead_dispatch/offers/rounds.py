@@ -109,6 +109,7 @@ def job_summary(
         pod_sets=bind(workload.pod_sets, reservation.checked_pod_sets(workload), may_shrink=True),
         priority=reservation.priority,
         references=workload.references,
+        wanted_references=workload.wanted_references,
         traceparent=workload.traceparent,
         container_sizes=workload.container_sizes,
         rule_flags=workload.rule_flags,

@@ -36,7 +36,7 @@ async def check_hub(
             *results,
         ]
     try:
-        kinds = {kind.cluster_resource: kind for kind in view.registry.kinds.values()}
+        kinds = {kind.cluster_resource: kind for kind in view.registry.kinds.values() if not kind.queues_pods}
         served = await doctor.served(api, [*kinds, *FOLLOWED, WORKLOADS])
         results += check_version(await api.request("GET", "/version"))
         results += _check_crds([each.plural for each in KUEUE_RESOURCES if each not in served])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from roadstead.admission.reasons import sentence
 from roadstead.api.parsing.documents import Manifest
 from roadstead.kube.events import KubeEvent
-from roadstead_intake.hub.external.reading import condition_of
+from roadstead.migration.kueue_workload import condition_of
 from roadstead_intake.store.workload_state import WorkloadState
 
 

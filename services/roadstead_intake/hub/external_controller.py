@@ -18,6 +18,7 @@ from roadstead.kube import events
 from roadstead.kube.api import KubeApi
 from roadstead.kube.informer import Informer
 from roadstead.kube.workqueue import WorkQueue
+from roadstead.migration import kueue_workload
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.records import (
     EXTERNAL_KIND,
@@ -68,7 +69,9 @@ class ExternalController:
             if each.prebuilt and (key := f"{each.namespace}/{each.prebuilt}") in self._informer.items:
                 self._taken_by[key] = each.key
         admitted = WorkQueue("charge Workload", self._reconcile, workers=8)
-        admitted.add_all(key for key, item in self._informer.items.items() if reading.is_admitted(item))
+        admitted.add_all(
+            key for key, item in self._informer.items.items() if kueue_workload.is_admitted(item)
+        )
         charging = tasks.create_task(admitted.run())
         await admitted.settled()
         charging.cancel()
@@ -96,7 +99,7 @@ class ExternalController:
             raise PrebuiltError(name, "does not exist yet, so the job waits for it")
         if reading.result_of(item) is not None:
             raise PrebuiltError(
-                name, f"has finished: {reading.condition_of(item, 'Finished').get('message')}"
+                name, f"has finished: {kueue_workload.condition_of(item, 'Finished').get('message')}"
             )
         if prebuilt.is_owned_by(item, job.source.uids):
             return replace(job, prebuilt=name)
@@ -165,7 +168,7 @@ class ExternalController:
             state = await self._sync_workload(key, item, stored)
         except (InvalidError, NamespaceFullError, FullError) as error:
             self.refused[key] = str(error)
-            if not reading.is_admitted(item):
+            if not kueue_workload.is_admitted(item):
                 await self._write_status(item, status.refused_status(item, str(error), time.time()))
         else:
             self.refused.pop(key, None)
@@ -181,7 +184,7 @@ class ExternalController:
             if stored is not None:
                 await self._finish(item, stored)
             return None
-        is_admitted, demand = reading.is_admitted(item), await self._read(item, stored)
+        is_admitted, demand = kueue_workload.is_admitted(item), await self._read(item, stored)
         if (
             stored is None
             or self._view.state_of(stored).phase is Phase.FINISHED
@@ -207,13 +210,13 @@ class ExternalController:
         """None for an admitted one that cannot be used, which keeps its quota. Any other is refused."""
         try:
             demand = reading.read_demand(item, self._view.catalog, self._view.registry)
-            if not reading.is_admitted(item):
+            if not kueue_workload.is_admitted(item):
                 kueue_settings.gates_of_objects([item])
                 if stored is None:
                     kueue_settings.check_supported(annotations_of(item))
                     reading.check_placeable(item)
         except InvalidError:
-            if reading.is_admitted(item):
+            if kueue_workload.is_admitted(item):
                 return None
             if stored is not None:
                 await self._delete(stored)
@@ -232,8 +235,8 @@ class ExternalController:
         self, key: str, item: Manifest, demand: Demand | None, before: WorkloadRecord | None
     ) -> None:
         held = (
-            reading.read_admission(item, self._view.catalog, time.time())
-            if reading.is_admitted(item)
+            kueue_workload.read_admission(item, self._view.catalog, time.time())
+            if kueue_workload.is_admitted(item)
             else None
         )
         if held and (
@@ -252,7 +255,7 @@ class ExternalController:
     async def _charge(self, item: Manifest, stored: WorkloadRecord) -> None:
         """A store that was restored from a backup may have it as waiting."""
         await self._store.sync()
-        held = reading.read_admission(item, self._view.catalog, time.time())
+        held = kueue_workload.read_admission(item, self._view.catalog, time.time())
 
         def charged(state: WorkloadState) -> WorkloadRecord:
             if not records.is_uncharged(item, state):
@@ -296,11 +299,14 @@ class ExternalController:
         if item is None:
             return
         keep, now = self._view.catalog.settings.object_retention_policies.finished_seconds, time.time()
-        finished, is_finished = reading.condition_of(item, "Finished"), reading.result_of(item) is not None
+        finished, is_finished = (
+            kueue_workload.condition_of(item, "Finished"),
+            reading.result_of(item) is not None,
+        )
         if is_terminating(item):
             if is_finished or not item["metadata"].get("ownerReferences"):
                 await drop_kueue_finalizers(self._informer, item)
-        elif is_finished and keep is not None and now - reading.changed_at(finished, now) >= keep:
+        elif is_finished and keep is not None and now - kueue_workload.changed_at(finished, now) >= keep:
             await self._api.delete(self._informer.path(namespaced_name(item)), uid=item["metadata"]["uid"])
 
     async def _warn(self, key: str, message: str) -> None:

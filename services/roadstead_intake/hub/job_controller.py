@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from itertools import groupby
 
 from cachetools import LRUCache
 from msgspec.structs import replace
@@ -17,17 +18,18 @@ from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.config_maps import NONE_CARRIED
 from roadstead.jobs.footprint import device_charge
 from roadstead.jobs.kueue_settings import gates_of_objects
-from roadstead.jobs.labels import is_in_place, labels_of
+from roadstead.jobs.labels import is_in_place, labels_of, marks_of
 from roadstead.jobs.serving_pods import Parent, group_parent
 from roadstead.jobs.submission import Submission
 from roadstead.kube.api import KubeApi
 from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
 from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
+from roadstead.migration.running_job import has_started, not_adopted, read_running
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.records import SourceObjects, Submitter, WorkloadRecord, deletion_of
 from roadstead.webhook.external_owners import has_external_owner
-from roadstead_intake.hub import job_edits, pod_groups, workloads
+from roadstead_intake.hub import adoption, job_edits, pod_groups
 from roadstead_intake.hub.config_controller import drop_kueue_finalizers
 from roadstead_intake.hub.external_controller import ExternalController
 from roadstead_intake.hub.retention import DeactivatedJobs
@@ -44,7 +46,10 @@ _RETRY_SECONDS = 1.0
 _MEMBERS_REMEMBERED = 2000
 # Whoever may create a job on the hub is not therefore an admin of the fleet.
 _HUB_USER = Submitter("hub")
-_UNDER_KUEUE = "Kueue admitted it, so it is left alone. Delete its Workload to have it run again"
+_NAME_IS_TAKEN = "a job that was submitted over HTTP has this name"
+_ESCAPED = (
+    "it started while nothing queued it, so it uses no quota. Delete it to have it made again, and queued"
+)
 
 
 class JobController:
@@ -111,7 +116,23 @@ class JobController:
             elif stored is not None and not _is_same_job(stored, items):
                 await self._store.write_workload(deletion_of(stored), seq)
 
+    async def _take_over(self) -> None:
+        """Stores what Kueue has left in Kueue's own order, since quota is given out as it is stored."""
+        left = []
+        for name in self._jobs.names:
+            kind, items = self._jobs.kind(name), self._jobs.cached(name)
+            if kind and (kueues := self.status_controller.kueues_workloads(items)):
+                is_waiting = not any(has_started(kind, items, each) for each in kueues)
+                left.append((is_waiting, adoption.queue_order(kueues), name))
+        for is_waiting, turn in groupby(sorted(left), key=lambda each: each[0]):
+            queue = WorkQueue("take over", self._reconcile, workers=1 if is_waiting else 8)
+            queue.add_all(name for *_, name in turn)
+            storing = self._tasks.create_task(queue.run())
+            await queue.settled()
+            storing.cancel()
+
     async def run(self, keep_seconds: float) -> None:
+        await self._take_over()
         self.status_controller.start(self._tasks)
         self.external.start(self._tasks)
         self._tasks.create_task(self.deactivated.run())
@@ -177,6 +198,10 @@ class JobController:
         self, name: str, kind: JobAdapter, items: list[Manifest], *, fresh: bool = False
     ) -> None:
         """The cache may be behind, so a workload is ended only on what the API server says now."""
+        if not await self._follow_kueues(name, kind, items, fresh=fresh):
+            await self._follow_job(name, kind, items, fresh=fresh)
+
+    async def _follow_job(self, name: str, kind: JobAdapter, items: list[Manifest], *, fresh: bool) -> None:
         stored, seq = self._view.workloads.named(name), self._view.workloads.seq(name)
         ours = stored if stored is not None and stored.source is not None else None
         uids, every = set(ours.source.uids if ours and ours.source else ()), items
@@ -213,10 +238,54 @@ class JobController:
             self._not_queued.add(name)
         elif waiting := await self._suspend_queueable(kind, items):
             if stored is not ours:
-                raise InvalidError("metadata.name", "a job that was submitted over HTTP has this name")
+                raise InvalidError("metadata.name", _NAME_IS_TAKEN)
             await self._write(ours, seq, lambda: self._next_workload(waiting, ours))
         elif ours is not None:
             await self._store.write_workload(deletion_of(ours), seq)
+        else:
+            _check_none_escaped(items)
+
+    async def _follow_kueues(
+        self, name: str, kind: JobAdapter, items: list[Manifest], *, fresh: bool
+    ) -> bool:
+        """False unless the job runs as Kueue started it, and so must be neither suspended nor queued."""
+        stored, seq = self._view.workloads.named(name), self._view.workloads.seq(name)
+        state = self._view.state_of(stored) if stored and stored.source else None
+        if state is not None and adoption.is_pending(state):
+            # Without an agent, only the hub shows that it has ended.
+            own = [each for each in items if _is_same_job(state.workload, [each])]
+            has_ended = all(map(cluster_native.is_terminating, own)) or (
+                not state.was_granted and all(cluster_native.is_finished(kind, each) for each in own)
+            )
+            if has_ended and fresh:
+                await self._store.write_workload(deletion_of(state.workload), seq)
+                self._not_queued.add(name)
+            elif has_ended:
+                await self._sync_afresh(state.workload, kind)
+            return True
+        kueues = self.status_controller.kueues_workloads(items) if state is None else ()
+        held = next((each for each in kueues if has_started(kind, items, each)), None)
+        if held is None or any(map(marks_of, items)):
+            return False
+        try:
+            if stored is not None:
+                raise InvalidError("metadata.name", _NAME_IS_TAKEN)
+            record = self._adopted(kind, items, held)
+        except InvalidError as error:
+            raise InvalidError("", not_adopted(error)) from None
+        await self._store.write_workload(record, seq, is_limited=False)
+        return True
+
+    def _adopted(self, kind: JobAdapter, items: list[Manifest], kueues: Manifest) -> WorkloadRecord:
+        view, ids = self._view, self._store.id_source()
+        running = read_running(kind, items, kueues, view.catalog, view.registry, ids.time())
+        record = new_workload(view, ids, running.job, NONE_CARRIED, view.catalog, _HUB_USER)
+        record = adoption.adopted(record, running, kind, items, kueues, self._read_member)
+        try:
+            check_job(running.job, view.catalog)
+        except InvalidError:
+            record = adoption.confined(record)
+        return self.external.bind(adoption.in_kueues_place(record, [kueues], record.created), items, None)
 
     async def _sync_afresh(self, workload: WorkloadRecord, kind: JobAdapter) -> None:
         names = [each.name for each in workload.group.to_run.values()] if workload.group else []
@@ -308,8 +377,6 @@ class JobController:
     async def _suspend_queueable(self, kind: JobAdapter, items: list[Manifest]) -> list[Manifest]:
         """Those that can be queued. One that was created while there was no webhook is suspended here."""
         waiting = _without_excess(kind, cluster_native.queueable(kind, items), ())
-        if any(map(workloads.runs_under_kueue, self.status_controller.kueues_workloads(waiting))):
-            raise InvalidError("", _UNDER_KUEUE)
         for item in waiting:
             cluster_native.check_shape(kind, item)
         return [item if is_in_place(item) else await self._jobs.suspend(kind, item) for item in waiting]
@@ -331,8 +398,10 @@ class JobController:
         record = self._new_workload(items, before)
         if before is not None and (_is_same_job(before, items) or (before.source and before.source.parent)):
             return self.external.bind(job_edits.successor(self._view.state_of(before), record), items, before)
-        active = all(map(workloads.is_active_in, self.status_controller.kueues_workloads(items)))
-        record = replace(record, created=cluster_native.created_at(items, record.created), active=active)
+        now, kueues = record.created, self.status_controller.kueues_workloads(items)
+        record = adoption.in_kueues_place(
+            replace(record, created=cluster_native.created_at(items, now)), kueues, now
+        )
         return self.external.bind(record, items, None)
 
 
@@ -345,6 +414,12 @@ def _without_excess(kind: JobAdapter, items: list[Manifest], members: Collection
         cluster_native.uids_of(cluster_groups.first_pods(waiting))
     )
     return [item for item in items if item["metadata"]["uid"] not in excess - set(members)]
+
+
+def _check_none_escaped(items: list[Manifest]) -> None:
+    """For objects that have no workload, and cannot be made to wait."""
+    if any(not (marks_of(each) or cluster_groups.ending_of(each)) for each in items):
+        raise InvalidError("", _ESCAPED)
 
 
 def _namespace_of(name: str) -> str:

@@ -110,7 +110,7 @@ def revised(workload: WorkloadRecord, fresh: WorkloadRecord) -> WorkloadRecord:
     assert workload.source is not None
     edited = replace(workload, **{field: getattr(fresh, field) for field in _REVISED})
     edited = replace(edited, priority=_priority(workload, fresh))
-    return _with_run_time(edited, workload.source.run_seconds)
+    return with_run_time(edited, workload.source.run_seconds)
 
 
 def _priority(before: WorkloadRecord, fresh: WorkloadRecord) -> Priority | None:
@@ -126,14 +126,14 @@ def successor(state: WorkloadState, fresh: WorkloadRecord) -> WorkloadRecord:
     assert before.source is not None
     fresh = replace(fresh, created=before.created, active=state.is_active)
     fresh = replace(fresh, priority=_priority(before, fresh))
-    return _with_run_time(
+    return with_run_time(
         fresh, before.source.run_seconds + run_seconds(state.last_attempt, before.activation)
     )
 
 
 def with_run_time_reset(workload: WorkloadRecord) -> WorkloadRecord:
     """As in Kueue, a job that is made active again has all its time."""
-    return _with_run_time(replace(workload, max_run_seconds=time_limit(workload)), 0.0)
+    return with_run_time(replace(workload, max_run_seconds=time_limit(workload)), 0.0)
 
 
 def time_limit(workload: WorkloadRecord) -> int | None:
@@ -143,7 +143,7 @@ def time_limit(workload: WorkloadRecord) -> int | None:
     return round(workload.max_run_seconds + workload.source.run_seconds)
 
 
-def _with_run_time(workload: WorkloadRecord, seconds: float) -> WorkloadRecord:
+def with_run_time(workload: WorkloadRecord, seconds: float) -> WorkloadRecord:
     assert workload.source is not None
     left = None if workload.max_run_seconds is None else workload.max_run_seconds - seconds
     return replace(workload, max_run_seconds=left, source=replace(workload.source, run_seconds=seconds))

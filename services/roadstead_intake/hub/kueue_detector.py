@@ -5,10 +5,12 @@ from contextlib import suppress
 from datetime import datetime
 
 from roadstead.api.resources import LEASES
+from roadstead.jobs.labels import annotations_of
 from roadstead.kube.api import KubeApi
 from roadstead.kube.informer import Informer
 from roadstead.kube.kueue_webhooks import kueue_evidence
 from roadstead.kube.webhook.server import CONFIGURATIONS
+from roadstead.migration.hand_back import HAND_BACK
 
 KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 
@@ -20,6 +22,12 @@ class KueueDetector:
         self._own_webhooks = own_webhooks
         self.webhooks = Informer(api, CONFIGURATIONS["mutate"], lambda old, new: None)
         self.leases = Informer(api, LEASES, lambda old, new: None)
+
+    @property
+    def hand_back(self) -> str:
+        """How far the hub is on its way back to Kueue."""
+        own = self.webhooks.items.get(self._own_webhooks)
+        return annotations_of(own).get(HAND_BACK, "") if own else ""
 
     def evidence(self) -> str:
         """Why Kueue seems to run there, or empty.

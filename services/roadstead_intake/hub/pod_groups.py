@@ -43,8 +43,8 @@ def follow(
 ) -> GroupChange:
     """`is_wanted` says that its parent is about to make pods for it, so that it lasts without any."""
     workload = state.workload
-    before, source = workload.after(state.last_attempt).group, workload.source
-    assert before is not None and source is not None
+    before = workload.after(state.last_attempt).group
+    assert before is not None
     followed = cluster_groups.follow_pods(before, workload.pod_sets, workload.queue, pods, read)
     members, waiting = followed.members, cluster_native.queueable(Pod(), pods)
     queues = {labels_of(pod).get(meta.QUEUE_LABEL) for pod in waiting}
@@ -55,7 +55,7 @@ def follow(
     if members.revision == before.revision:
         return GroupChange(workload, followed.left_out)
     try:
-        manifest = _manifest(workload, members, waiting, read)
+        changed = with_members(workload, members, waiting, read)
     except InvalidError as error:  # It is too large, so the pods that have joined must wait.
         joined = {each.name: str(error) for key, each in members.by_id.items() if key not in before.by_id}
         if not joined:
@@ -64,14 +64,25 @@ def follow(
             state, [pod for pod in pods if pod["metadata"]["name"] not in joined], read, is_wanted=True
         )
         return rest._replace(left_out=followed.left_out | joined)
-    changed = replace(
+    return GroupChange(changed, followed.left_out)
+
+
+def with_members(
+    workload: WorkloadRecord,
+    members: Members,
+    waiting: list[Manifest],
+    read: Callable[[Manifest], Submission],
+) -> WorkloadRecord:
+    """`waiting` are the group's pods that have their gate."""
+    assert workload.source is not None
+    manifest = _manifest(workload, members, waiting, read)
+    return replace(
         workload,
         group=members,
-        source=replace(source, uids=tuple(sorted(each.uid for each in members.by_id.values()))),
+        source=replace(workload.source, uids=tuple(sorted(each.uid for each in members.by_id.values()))),
         manifest=msgspec.Raw(manifest),
         digest=hashlib.blake2b(manifest, digest_size=16).hexdigest(),
     )
-    return GroupChange(changed, followed.left_out)
 
 
 def _manifest(

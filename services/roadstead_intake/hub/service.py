@@ -13,17 +13,18 @@ from roadstead.jobs.labels import UID_LABEL, labels_of
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.submission import Submission
 from roadstead.kube.api import KubeApi
+from roadstead.kube.doctor import check_errors
 from roadstead.kube.webhook.server import WebhookServer
-from roadstead.kube.workloads import remove_workloads
+from roadstead.migration.hand_back import is_handing_back
 from roadstead.periodic import run_periodically, run_until_done
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.messages import CheckResult
-from roadstead.protocol.records import deletion_of
 from roadstead.webhook.registration import WebhookSettings
 from roadstead_intake.hub import workloads
 from roadstead_intake.hub.config_controller import ConfigController
 from roadstead_intake.hub.conversion import Conversions
 from roadstead_intake.hub.doctor import check_hub
+from roadstead_intake.hub.hand_back import HandBack
 from roadstead_intake.hub.job_controller import JobController
 from roadstead_intake.hub.kueue_detector import KUEUE_LEASE, KueueDetector
 from roadstead_intake.hub.membership import HubMembership
@@ -37,6 +38,7 @@ _POLL_SECONDS = 0.25
 _REGISTER_SECONDS = 0.25
 _WITHDRAW_SECONDS = 60.0
 _CONVERSION_SECONDS = 2.0
+_HAND_BACK_SECONDS = 2.0
 _VALIDATED = (*KUEUE_RESOURCES, *OWN_RESOURCES)
 
 
@@ -65,9 +67,11 @@ class Hub:
         self._view.follows_hub = True
         self._detector = KueueDetector(self._api, settings.webhook.name)
         self._kueue_evidence = ""
+        self._is_handing_back = False
         self._switched = asyncio.Event()
         self._webhook_server = WebhookServer(self._api, settings.webhook, self)
         self._conversions = Conversions(self._api, self._webhook_server)
+        self._hand_back = HandBack(self._api, store, self._conversions, settings.webhook.name)
         self._errors: dict[str, str] = {}
         self._controllers: tuple[ConfigController, JobController] | None = None
 
@@ -134,8 +138,10 @@ class Hub:
             log.warning(
                 "the hub integration is off while Kueue runs there: %s. HTTP submission still works", evidence
             )
-        if bool(evidence) != bool(self._kueue_evidence):
+        is_asked = is_handing_back(self._detector.hand_back) and not evidence
+        if (bool(evidence), is_asked) != (bool(self._kueue_evidence), self._is_handing_back):
             self._switched.set()
+        self._is_handing_back = is_asked
         self._kueue_evidence, self._view.follows_hub = evidence, not evidence
 
     async def _keep_detecting_kueue(self) -> None:
@@ -148,9 +154,8 @@ class Hub:
             while True:
                 self._switched.clear()
                 async with asyncio.TaskGroup() as tasks:
-                    working = tasks.create_task(
-                        self._yield_to_kueue() if self._kueue_evidence else self._follow()
-                    )
+                    work = self._prepare_for_kueue if self._is_handing_back else self._follow
+                    working = tasks.create_task(self._yield_to_kueue() if self._kueue_evidence else work())
                     await self._switched.wait()
                     working.cancel()
                 self._controllers, self._errors = None, {}
@@ -161,19 +166,12 @@ class Hub:
         membership = HubMembership(self._api, self._store, self._settings.webhook.name, self._errors)
         joined = await membership.join()
         async with asyncio.TaskGroup() as tasks:
-            for purpose, work, seconds in (
-                (
-                    "register the webhook",
-                    partial(self._webhook_server.register, _VALIDATED),
-                    _REGISTER_SECONDS,
-                ),
-                (
-                    "take over the CRDs' conversion",
-                    partial(self._conversions.point, at_us=True),
-                    _CONVERSION_SECONDS,
-                ),
-            ):
-                tasks.create_task(run_periodically(purpose, work, seconds, self._errors))
+            tasks.create_task(self._keep_registered())
+            convert = partial(self._conversions.point, at_us=True)
+            tasks.create_task(
+                run_periodically("take over the CRDs' conversion", convert, _CONVERSION_SECONDS, self._errors)
+            )
+            await run_until_done("take jobs back", self._hand_back.forget_handed_back, self._errors)
             objects = ConfigController(
                 self._api, self._store, self._webhook_server, self._settings.default_queue
             )
@@ -187,17 +185,29 @@ class Hub:
             log.info("following the hub")
             await jobs.run(self._settings.keep_seconds)
 
-    async def _yield_to_kueue(self) -> None:
-        """Kueue will queue the hub's jobs itself, so the unfinished workloads are deleted."""
+    async def _prepare_for_kueue(self) -> None:
+        """The webhook stays until Kueue's has come, so that no job starts unqueued."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_registered())
+            await run_periodically(
+                "prepare for Kueue", self._hand_back_once, _HAND_BACK_SECONDS, self._errors
+            )
 
+    async def _hand_back_once(self) -> None:
+        if is_handing_back(request := self._detector.hand_back):
+            await self._hand_back.run(request)
+
+    async def _keep_registered(self) -> None:
+        register = partial(self._webhook_server.register, _VALIDATED)
+        await run_periodically("register the webhook", register, _REGISTER_SECONDS, self._errors)
+
+    async def _yield_to_kueue(self) -> None:
         async def withdraw() -> None:
             await self._webhook_server.register(withdraw=True)
             await self._conversions.point(at_us=False)
-            for workload in list(self._view.workloads.live.values()):
-                if workload.source is not None and self._view.state_of(workload).phase is not Phase.FINISHED:
-                    seq = self._view.workloads.seq(workload.key)
-                    await self._store.write_workload(deletion_of(workload), seq)
-            await remove_workloads(self._api)
+            if self._detector.hand_back:  # So that the hub is taken over again, should Kueue go again.
+                await self._hand_back.answer(None)
+            await self._hand_back.withdraw()
 
         await run_periodically("give the hub back to Kueue", withdraw, _WITHDRAW_SECONDS, self._errors)
 
@@ -219,6 +229,10 @@ class Hub:
                 ("write back to", jobs.status_controller.queue.errors),
             ):
                 errors |= {f"{purpose} {name}": why for name, why in reasons.items()}
+        if self._is_handing_back:
+            message = "`roadstead migrate back` was run, so nothing admits its jobs"
+            fix = "Install Kueue, or run `roadstead migrate back --cancel`"
+            return [CheckResult("integration", "problem", message, fix), *check_errors(errors)]
         return await check_hub(
             self._api,
             self._webhook_server,

@@ -10,8 +10,9 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import PODS, WORKLOADS
 from roadstead.jobs.adapter import JobAdapter, conditions_in
 from roadstead.jobs.cluster_native import is_finished, is_terminating
+from roadstead.jobs.kinds.pod import group_name
 from roadstead.jobs.labels import UID_LABEL, is_in_place, labels_of, namespaced_name
-from roadstead.jobs.serving_pods import Parent
+from roadstead.jobs.serving_pods import Parent, group_parent
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi
 from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
@@ -20,7 +21,7 @@ from roadstead.kube.workloads import is_in_use, other_finalizers
 from roadstead.kube.workqueue import WorkQueue
 from roadstead.protocol import streams
 from roadstead.protocol.records import WorkloadRecord
-from roadstead_intake.hub import job_edits, workloads
+from roadstead_intake.hub import adoption, job_edits, workloads
 from roadstead_intake.hub.config_controller import drop_kueue_finalizers
 from roadstead_intake.hub.events import events_due
 from roadstead_intake.hub.external.reading import is_external
@@ -78,7 +79,13 @@ class StatusController:
         return self._informer.items.get(key)
 
     def kueues_workloads(self, items: list[Manifest]) -> list[Manifest]:
-        return [each for each in self._owned_by(items) if not workloads.is_ours(each)]
+        """That of a service's group may be owned by the service alone, and has the group's name."""
+        groups = {
+            f"{item['metadata']['namespace']}/{group_name(item)}" for item in items if group_parent(item)
+        }
+        found = {namespaced_name(each): each for each in self._owned_by(items)}
+        found |= {key: self._informer.items[key] for key in groups & self._informer.items.keys()}
+        return [each for each in found.values() if not workloads.is_ours(each)]
 
     def workload_uid(self, items: list[Manifest]) -> str:
         """The UID of the workload that the hub last showed for these objects, if any."""
@@ -158,7 +165,7 @@ class StatusController:
         elif (uid := labels_of(hub_workload).get(UID_LABEL)) and uid not in self._view.workloads.live:
             await self._store.sync(streams.WORKLOADS)
             if uid not in self._view.workloads.live:
-                await self._api.delete(self._informer.path(key), uid=hub_workload["metadata"]["uid"])
+                await self._delete(hub_workload)
 
     async def _write_back(self, name: str) -> None:
         workload, kind = self._view.workloads.named(name), self._jobs.kind(name)
@@ -187,11 +194,20 @@ class StatusController:
             return
         if not state.was_granted:
             self._waiting[name] = None
+        if adoption.is_pending(state):
+            await self._write_workload(hub_workload, state, items)
+            return
         try:
             await self._write_workload(hub_workload, state, items)
+            for other in self.kueues_workloads(items):
+                await self._delete(other)
         finally:
             for item in items:
                 await self._write_job(kind, item, state)
+
+    async def _delete(self, hub_workload: Manifest) -> None:
+        path = self._informer.path(namespaced_name(hub_workload))
+        await self._api.delete(path, uid=hub_workload["metadata"]["uid"])
 
     def _key_of(self, workload: WorkloadRecord) -> str:
         return f"{workload.namespace}/{workloads.name_on_hub(workload)}"
@@ -235,8 +251,6 @@ class StatusController:
             if event.occasion not in posted:
                 posted.add(event.occasion)
                 await events.post(self._api, items[0], event)
-        for other in self.kueues_workloads(items):
-            await self._api.delete(self._informer.path(namespaced_name(other)), uid=other["metadata"]["uid"])
 
     async def _parent_reference(self, workload: WorkloadRecord) -> list[Manifest]:
         """So that the garbage collector leaves the Workload while its parent replaces all its pods."""

@@ -40,11 +40,6 @@ def is_ours(hub_workload: Manifest) -> bool:
     return UID_LABEL in labels_of(hub_workload)
 
 
-def runs_under_kueue(hub_workload: Manifest) -> bool:
-    conditions = true_conditions(hub_workload)
-    return not is_ours(hub_workload) and "Admitted" in conditions and "Finished" not in conditions
-
-
 def is_active_in(hub_workload: Manifest) -> bool:
     return dig(hub_workload, ("spec", "active")) is not False
 

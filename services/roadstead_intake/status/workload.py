@@ -165,7 +165,7 @@ def render_workload(
         annotations[GATED_BY] = ",".join(workload.gates)
     if (admission := state.admission) is not None:
         annotations[ATTEMPT_ANNOTATION] = str(state.admitted_attempt)
-        status["admission"] = _admission(admission)
+        status["admission"] = render_admission(admission)
         if checks := catalog.checks(admission.queue, admission.flavors):
             status["admissionChecks"] = [_check(state, name, catalog, admission.at) for name in checks]
     if (result := state.result) is not None and result.reason == SIMULATED:
@@ -255,7 +255,7 @@ def _pod_set(pod_set: PodSet) -> Manifest:
     return rendered | {"template": {"spec": place_pod(pod, pod_set.placement)}}
 
 
-def _admission(admission: Admission) -> Manifest:
+def render_admission(admission: Admission) -> Manifest:
     assignments = [
         {
             "name": each.name,

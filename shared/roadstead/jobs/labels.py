@@ -23,21 +23,24 @@ ADMISSION = "roadstead.dev/admission"
 MEMBER = "roadstead.dev/member"
 # On the pods of a group that was submitted straight to a worker: the pod sets that it was queued with.
 LOCAL_GROUP = "roadstead.dev/local-group"
+# On a job that Kueue started: the name of its Workload there, which the job's pods have in an annotation.
+ADOPTED = "roadstead.dev/adopted-from"
 # On a job that an agent created and started, until its result is stored on the bus.
 FINALIZER = "roadstead.dev/result"
 
+RUN_LABELS = (
+    CLUSTER_LABEL,
+    UID_LABEL,
+    ATTEMPT_LABEL,
+    MEMBERS_LABEL,
+    POD_SET_LABEL,
+    FENCE_LABEL,
+    CLUSTER_QUEUE_LABEL,
+    LOCAL_QUEUE_LABEL,
+)
 _MARKS = {
-    "labels": (
-        CLUSTER_LABEL,
-        UID_LABEL,
-        ATTEMPT_LABEL,
-        MEMBERS_LABEL,
-        POD_SET_LABEL,
-        FENCE_LABEL,
-        CLUSTER_QUEUE_LABEL,
-        LOCAL_QUEUE_LABEL,
-    ),
-    "annotations": (PHASE, HELD_TTL, UNDO, ADMISSION, MEMBER, LOCAL_GROUP),
+    "labels": RUN_LABELS,
+    "annotations": (PHASE, HELD_TTL, UNDO, ADMISSION, MEMBER, LOCAL_GROUP, ADOPTED),
 }
 
 

@@ -2,7 +2,7 @@
 
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import WORKLOADS
-from roadstead.jobs.labels import UID_LABEL, annotations_of, labels_of
+from roadstead.jobs.labels import UID_LABEL, annotations_of, finalizers_of, labels_of
 from roadstead.kube.api import KubeApi, KubeError, path_of
 
 # While its job holds quota. A deletion in the foreground waits for the Workload, and so for the job's pods.
@@ -34,7 +34,13 @@ async def remove_workloads(api: KubeApi) -> None:
             await api.replace(
                 path, item, {"metadata/finalizers": other_finalizers(item), "metadata/labels": labels}
             )
-            continue
-        if is_in_use(item):
-            await api.replace(path, item, {"metadata/finalizers": other_finalizers(item)})
-        await api.delete(path)
+        else:
+            await remove_workload(api, item, other_finalizers(item))
+
+
+async def remove_workload(api: KubeApi, item: Manifest, finalizers: list[str]) -> None:
+    """Only those `finalizers` are left on it."""
+    path = path_of(WORKLOADS, item["metadata"]["namespace"], item["metadata"]["name"])
+    if finalizers != finalizers_of(item):
+        await api.replace(path, item, {"metadata/finalizers": finalizers})
+    await api.delete(path, uid=item["metadata"]["uid"])

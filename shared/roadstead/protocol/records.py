@@ -36,6 +36,7 @@ PODS_READY_TIMEOUT = "PodsReadyTimeout"
 CLUSTER_LOST = "ClusterLost"
 DECLINED = "Declined"
 WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
+HANDED_BACK = "HandedBack"
 SIMULATED = "Simulated"
 EXTERNAL_KIND = "Workload"
 """The kind of a Workload that somebody else created on the hub, and that their controller runs."""
@@ -124,11 +125,25 @@ class Submitter(Message, frozen=True):
     is_admin: bool = False
 
 
+class Adoption(Message, frozen=True):
+    """Where a job that Kueue has started runs, for an agent to take it over as it is."""
+
+    workload: str
+    """The name of Kueue's Workload."""
+    pod_sets: tuple[str, ...]
+    """Kueue's names for them."""
+    cluster: str = ""
+    """Empty for the hub."""
+    undo: str = "[]"
+    """A JSON Patch that takes what Kueue has added out of its spec."""
+
+
 class InheritedQuota(Message, frozen=True):
     """Quota that a Workload on the hub holds already, so that this attempt gets it without waiting."""
 
     attempt: int
     admission: Admission
+    adoption: Adoption | None = None
 
 
 class StopRequest(Message, frozen=True):
@@ -215,6 +230,8 @@ class WorkloadRecord(Record, frozen=True, kw_only=True):
     prebuilt: str = ""
     """The name of its Workload on the hub, if somebody created that before the job."""
     inherited: InheritedQuota | None = None
+    is_handed_back: bool = False
+    """Kueue has a Workload for it again, so it is to give up its quota and go on running."""
     gates: tuple[str, ...] = ()
     """The controllers that keep it out of its queue, by the annotation `admission-gated-by`."""
     priority: Priority | None = None
@@ -654,6 +671,10 @@ class Grant(Record, frozen=True):
     """For their labels and annotations. The rest is in `placements`."""
     members: Members | None = None
     """Of a pod group. When they change, the grant is written again."""
+    inherited: InheritedQuota | None = None
+    """Set if Kueue has started the job there."""
+    is_handed_back: bool = False
+    """It is revoked so that Kueue can take the job over, and the job must not be stopped."""
 
 
 class PodSummary(Message, frozen=True):

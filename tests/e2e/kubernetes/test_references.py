@@ -66,6 +66,7 @@ async def test_describe_says_what_is_missing_where_and_the_job_starts_when_it_is
         {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim},
     )
     await planes[A].pods("needy", 1)
+    await fleet.until_described("job/needy", "lacks the pull secret registry, so the job was started without")
 
 
 async def test_a_config_map_travels_with_the_grant_and_goes_with_its_last_job(fleet, planes):

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from roadstead.admission.reasons import sentence
+from roadstead.migration import kueue_workload
 from roadstead.protocol import streams
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.machine import Write
@@ -44,7 +45,11 @@ class Hub(World):
         name, catalog = item["metadata"]["name"], self.view.catalog
         item["metadata"] |= {"uid": name, "creationTimestamp": timestamp(self.now)}
         self.items[name] = item
-        held = reading.read_admission(item, catalog, self.now) if reading.is_admitted(item) else None
+        held = (
+            kueue_workload.read_admission(item, catalog, self.now)
+            if kueue_workload.is_admitted(item)
+            else None
+        )
         record = records.new_record(item, self._demand(item), held, self, self.view.objects.seq)
         self._store(Write(streams.WORKLOADS, streams.workload_subject(record.key), record, None))
 
@@ -84,7 +89,7 @@ class Hub(World):
 
     def admitted(self):
         self.run(3)
-        return [name for name, item in self.items.items() if reading.is_admitted(item)]
+        return [name for name, item in self.items.items() if kueue_workload.is_admitted(item)]
 
 
 PREEMPTING = {"preemption": {"withinClusterQueue": "LowerPriority"}}

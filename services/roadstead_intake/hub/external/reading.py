@@ -1,33 +1,32 @@
 """Reads a Workload that somebody else created."""
 
 import hashlib
-from datetime import datetime
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from roadstead.admission.types import Admission, PodSetAdmission
+from roadstead.admission.types import Admission
 from roadstead.api.catalog import Catalog
 from roadstead.api.kueue.types import GROUP
 from roadstead.api.meta import check_name
 from roadstead.api.parsing.decode import Partial, convert, without_nulls
 from roadstead.api.parsing.documents import Manifest
-from roadstead.api.parsing.quantity import parse_amount
 from roadstead.api.pod_objects import MAX_POD_SETS, Count
 from roadstead.errors import InvalidError
-from roadstead.jobs.adapter import conditions_in, true_conditions
+from roadstead.jobs.adapter import true_conditions
 from roadstead.jobs.devices import charge_devices
 from roadstead.jobs.labels import CLUSTER_LABEL, UID_LABEL, annotations_of, labels_of
 from roadstead.jobs.paths import dig
-from roadstead.jobs.pod_set import NodePlacement, PodSet, PodTemplate, read_pod_set, read_size
+from roadstead.jobs.pod_set import PodSet, PodTemplate, read_pod_set, read_size
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.requests import pod_requests
+from roadstead.migration.kueue_workload import ORIGIN_LABEL, condition_of
 from roadstead.protocol.records import ExternalResult
 from roadstead.webhook.children import job_kind
 
-_OTHERS_LABELS = (UID_LABEL, CLUSTER_LABEL, f"{GROUP}/multikueue-origin")
+_OTHERS_LABELS = (UID_LABEL, CLUSTER_LABEL, ORIGIN_LABEL)
 SELECTOR = ",".join(f"!{label}" for label in _OTHERS_LABELS)
 _GROUP_WORKLOAD = f"{GROUP}/is-group-workload"
 _NEED_ASSIGNMENT = ("required", "podSetSliceRequiredTopology", "podsetSliceRequiredTopologyConstraints")
@@ -54,18 +53,6 @@ class WorkloadSpec(Partial, frozen=True):
     priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
     priority_class_ref: _ClassReference = _ClassReference()
     maximum_execution_time_seconds: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
-
-
-class _Assignment(Partial, frozen=True):
-    name: Annotated[str, Meta(max_length=63)] = "main"
-    count: Count | None = None
-    flavors: dict[str, str] = {}
-    resource_usage: dict[str, Any] = {}
-
-
-class _Admission(Partial, frozen=True):
-    cluster_queue: str
-    pod_set_assignments: Annotated[tuple[_Assignment, ...], Meta(min_length=1, max_length=MAX_POD_SETS)]
 
 
 class _Reclaimable(Partial, frozen=True):
@@ -98,22 +85,6 @@ def is_external(item: Manifest, catalog: Catalog, registry: JobRegistry) -> bool
         for kind in kinds
         if kind
     )
-
-
-def condition_of(item: Manifest, kind: str) -> Manifest:
-    return next((each for each in conditions_in(item.get("status")) if each["type"] == kind), {})
-
-
-def changed_at(condition: Manifest, otherwise: float) -> float:
-    try:
-        return datetime.fromisoformat(condition["lastTransitionTime"]).timestamp()
-    except (KeyError, TypeError, ValueError):
-        return otherwise
-
-
-def is_admitted(item: Manifest) -> bool:
-    """Whether its controller may have pods for it."""
-    return true_conditions(item).keys() >= {"QuotaReserved", "Admitted"} and result_of(item) is None
 
 
 def is_on_hold(item: Manifest) -> bool:
@@ -184,25 +155,6 @@ def _priority(spec: WorkloadSpec, catalog: Catalog) -> int:
     if (found := catalog.get(kind, reference.name)) is None:
         raise InvalidError("spec.priorityClassRef.name", f"{kind} {reference.name} does not exist")
     return int(found.body.value)
-
-
-def read_admission(item: Manifest, catalog: Catalog, now: float) -> Admission:
-    """What an admitted Workload shows that it holds."""
-    given = convert(without_nulls(dig(item, ("status", "admission")) or {}), _Admission, "status.admission")
-    written = dig(item, ("spec", "podSets"))
-    counts = [dig(each, ("count",)) for each in written] if isinstance(written, list) else []
-    pod_sets = []
-    for index, each in enumerate(given.pod_set_assignments):
-        field = f"status.admission.podSetAssignments[{index}].resourceUsage"
-        usage = {name: parse_amount(name, each.resource_usage.get(name, 0), field) for name in each.flavors}
-        placement = NodePlacement()
-        for flavor in map(catalog.flavor, dict.fromkeys(each.flavors.values())):
-            placement = placement.plus(NodePlacement(flavor.node_labels, flavor.tolerations))
-        count = each.count
-        if count is None:
-            count = counts[index] if index < len(counts) and isinstance(counts[index], int) else 1
-        pod_sets.append(PodSetAdmission(each.name, count, each.flavors, usage, placement))
-    return Admission(given.cluster_queue, tuple(pod_sets), changed_at(condition_of(item, "Admitted"), now), 0)
 
 
 def demand_of(item: Manifest, admission: Admission) -> Demand:

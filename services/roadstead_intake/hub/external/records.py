@@ -10,6 +10,7 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.jobs.cluster_native import created_at, is_terminating
 from roadstead.jobs.kueue_settings import gates_of_objects
 from roadstead.jobs.labels import labels_of
+from roadstead.migration import kueue_workload
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.records import (
     EXTERNAL_KIND,
@@ -73,7 +74,7 @@ def is_uncharged(item: Manifest, state: WorkloadState) -> bool:
     is_coming = inherited is not None and inherited.attempt > (
         state.last_attempt.number if state.last_attempt else 0
     )
-    return reading.is_admitted(item) and state.phase is not Phase.GRANTED and not is_coming
+    return kueue_workload.is_admitted(item) and state.phase is not Phase.GRANTED and not is_coming
 
 
 def revised(
@@ -85,7 +86,9 @@ def revised(
         workload = workloads.with_checks(item, state, catalog, now)
     seen = workload.external or ExternalState()
     seen = replace(
-        seen, hold=_hold(item), is_unready=reading.condition_of(item, "PodsReady").get("status") == "False"
+        seen,
+        hold=_hold(item),
+        is_unready=kueue_workload.condition_of(item, "PodsReady").get("status") == "False",
     )
     if state.phase is Phase.GRANTED and (attempt := state.active_attempt) is not None:
         seen = _with_attempt(seen, item, attempt, state.eviction)
@@ -98,7 +101,7 @@ def revised(
         external=seen,
         active=is_active,
         activation=workload.activation + (is_active and not was_active),
-        gates=() if reading.is_admitted(item) else gates_of_objects([item]),
+        gates=() if kueue_workload.is_admitted(item) else gates_of_objects([item]),
     )
     if demand is None:
         return workload
@@ -127,7 +130,7 @@ def _with_attempt(
     seen: ExternalState, item: Manifest, attempt: Attempt, eviction: Eviction | None
 ) -> ExternalState:
     """A controller says that its pods are gone by setting QuotaReserved to False, as Kueue's own do."""
-    if reading.is_admitted(item):
+    if kueue_workload.is_admitted(item):
         return replace(seen, started=attempt.number)
     if seen.stopped < attempt.number and (eviction or seen.hold or seen.started == attempt.number):
         return replace(seen, stopped=attempt.number, stopped_for=eviction)
@@ -142,20 +145,20 @@ def _stop_request(
     catalog: Catalog,
     now: float,
 ) -> StopRequest | None:
-    if not reading.is_admitted(item):
+    if not kueue_workload.is_admitted(item):
         return None
     if demand is not None and workload.digest not in ("", demand.size):
         return StopRequest(
             attempt.number, "Edited", "Its queue or its pods were changed while it was admitted."
         )
-    ready, readiness = reading.condition_of(item, "PodsReady"), catalog.settings.readiness
+    ready, readiness = kueue_workload.condition_of(item, "PodsReady"), catalog.settings.readiness
     # A controller that never reports readiness would lose its Workload every half hour, with nobody asking.
     if ready.get("status") == "True" or not (ready or readiness):
         return None
     readiness = readiness or Readiness()
     since, limit = attempt.granted_at, readiness.timeout
     if ready.get("reason") == "WaitForRecovery":
-        since, limit = max(since, reading.changed_at(ready, now)), readiness.recovery
+        since, limit = max(since, kueue_workload.changed_at(ready, now)), readiness.recovery
     if limit and now >= since + limit:
         return StopRequest(
             attempt.number, PODS_READY_TIMEOUT, f"Its pods were not all ready within {limit:g}s."

@@ -3,6 +3,7 @@
 from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
 from roadstead.jobs.adapter import conditions_in, true_conditions
+from roadstead.migration import kueue_workload
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.records import PODS_READY_TIMEOUT, Eviction, requeue_time
 from roadstead_intake.hub import workloads
@@ -38,7 +39,7 @@ def status_due(
     """`rendered` is the status that the workload has over HTTP."""
     status: Manifest = item.get("status") or {}
     ours = {each["type"]: each for each in rendered["conditions"]}
-    seen, is_admitted = state.workload.external, reading.is_admitted(item)
+    seen, is_admitted = state.workload.external, kueue_workload.is_admitted(item)
     assert seen is not None
     if is_admitted and state.phase is not Phase.GRANTED:  # It is about to be charged.
         return status
@@ -92,7 +93,7 @@ def _waiting(item: Manifest, rendered: Manifest, state: WorkloadState, now: floa
 def _unreserved(item: Manifest, reserved: Manifest, now: float) -> Manifest:
     """A controller that gives quota back by server-side apply cannot remove the fields that intake wrote."""
     conditions = [] if reading.is_on_hold(item) else [reserved]
-    if reading.condition_of(item, "Admitted"):
+    if kueue_workload.condition_of(item, "Admitted"):
         conditions.append(condition("Admitted", False, "NoReservation", "It holds no quota", now))
     status = _with_conditions(item.get("status") or {}, conditions)
     return _with_parts(status, {"admission": None, "admissionChecks": None})

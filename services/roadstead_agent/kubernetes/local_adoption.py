@@ -1,0 +1,111 @@
+"""Takes over the jobs that a worker's Kueue has admitted, and that were submitted straight to the worker."""
+
+import time
+
+import msgspec
+
+from roadstead.api.annotations import PHASE
+from roadstead.api.catalog import Catalog
+from roadstead.api.parsing.documents import Manifest
+from roadstead.api.patches import patch_between
+from roadstead.api.resources import WORKLOADS
+from roadstead.jobs.adapter import JobAdapter
+from roadstead.jobs.cluster_native import OWN_WORKLOAD, is_terminating
+from roadstead.jobs.labels import (
+    ADMISSION,
+    ADOPTED,
+    CLUSTER_LABEL,
+    LOCAL_GROUP,
+    MEMBER,
+    MEMBERS_LABEL,
+    UID_LABEL,
+    UNDO,
+    finalizers_of,
+    is_in_place,
+    run_labels,
+)
+from roadstead.jobs.registry import JobRegistry
+from roadstead.kube.api import KubeApi, KubeError, path_of
+from roadstead.migration.kueue_workload import ORIGIN_LABEL
+from roadstead.migration.running_job import RunningJob, has_started, read_running
+from roadstead.protocol.records import run_key
+from roadstead.webhook.children import controller_of
+from roadstead_agent.core.local_groups import group_annotation
+from roadstead_agent.kubernetes.adoption import delete_workload, mark, without_kueues
+from roadstead_agent.kubernetes.client import path_of_item
+
+
+class LocalAdoption:
+    """Marks each as if this agent had admitted it, so that it is resumed as after a restart."""
+
+    def __init__(self, api: KubeApi, cluster: str) -> None:
+        self._api = api
+        self._cluster = cluster
+        self._by_owner: dict[str, Manifest] = {}
+
+    async def read_workloads(self) -> None:
+        """Call it once Kueue has gone, since they do not change after that."""
+        try:
+            workloads, _ = await self._api.list(path_of(WORKLOADS), f"!{UID_LABEL},!{ORIGIN_LABEL}")
+        except KubeError as error:
+            if error.status not in (403, 404):
+                raise
+            workloads = []
+        self._by_owner = {
+            owner["uid"]: each
+            for each in workloads
+            for owner in each["metadata"].get("ownerReferences") or ()
+        }
+
+    def _workload_of(self, items: list[Manifest]) -> Manifest | None:
+        return next(filter(None, (self._by_owner.get(each["metadata"]["uid"]) for each in items)), None)
+
+    def has_started(self, kind: JobAdapter | None, items: list[Manifest]) -> bool:
+        workload = self._workload_of(items)
+        return kind is not None and workload is not None and has_started(kind, items, workload)
+
+    async def adopt(
+        self, kind: JobAdapter, items: list[Manifest], catalog: Catalog, registry: JobRegistry
+    ) -> list[Manifest]:
+        """The objects as they then are. Raises `InvalidError` if Kueue's job runs, and cannot be read."""
+        if (workload := self._workload_of(items)) is None:
+            return items
+        if has_started(kind, items, workload) and not all(map(is_in_place, items)):
+            running = read_running(kind, items, workload, catalog, registry, time.time())
+            items = [
+                await mark(self._api, kind, each, marks, keeps_kueue=False) if marks else each
+                for each, marks in ((it, self._marks(kind, it, running, workload)) for it in items)
+            ]
+        for index, item in enumerate(items):
+            if (kept := without_kueues(finalizers_of(item))) != finalizers_of(item):
+                path = path_of_item(kind.cluster_resource, item)
+                items[index] = await self._api.replace(path, item, {"metadata/finalizers": kept})
+        await delete_workload(self._api, workload)
+        for owner in workload["metadata"]["ownerReferences"]:
+            self._by_owner.pop(owner["uid"], None)
+        return items
+
+    def _marks(self, kind: JobAdapter, item: Manifest, running: RunningJob, workload: Manifest) -> Manifest:
+        """Empty for a pod that is no member, or that has its marks."""
+        members, uid = running.members, item["metadata"]["uid"]
+        uids = [each.uid for each in members.by_id.values()] if members else [uid]
+        if uid not in uids or is_in_place(item) or is_terminating(item):
+            return {}
+        labels = run_labels(run_key(min(uids), 1)) | {CLUSTER_LABEL: self._cluster}
+        annotations = {
+            PHASE: "started",
+            UNDO: patch_between(item["spec"], running.written[uid]["spec"]),
+            ADMISSION: msgspec.json.encode(running.admission).decode(),
+        }
+        annotations |= {OWN_WORKLOAD: "true"} if controller_of(item) else {}
+        if members is None:
+            annotations[ADOPTED] = workload["metadata"]["name"]
+        else:
+            labels[MEMBERS_LABEL] = str(len(uids))
+        if members is not None and kind.is_group:
+            footprint = running.job.footprint
+            annotations[MEMBER] = item["metadata"]["name"]
+            annotations[LOCAL_GROUP] = group_annotation(
+                footprint.pod_sets, footprint.container_sizes, members
+            )
+        return {"labels": labels, "annotations": annotations}
