@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(BIN)/roadstead demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-fast: .venv/.installed-dev
 	QUICK=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m 'not large' \

@@ -1,9 +1,14 @@
+import gc
+import os
 from pathlib import Path
 
 import pytest
 
+# With Python's own thresholds, a simulation spends a quarter of its time looking for garbage.
+gc.set_threshold(100_000, 20, 20)
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import scheduling  # noqa: E402
 from tests.support.fleet import Fleet, kill_pods  # noqa: E402
 from tests.support.job_ledger import JobLedger  # noqa: E402
 from tests.support.nats import start_nats  # noqa: E402
@@ -51,9 +56,13 @@ def ledger(tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share control planes go to the same worker process, so that each is started once."""
-    for item in items:
-        folder = item.path.parent.name
-        item.add_marker(
-            pytest.mark.xdist_group(folder if folder in ("hardware", "hub", "kubernetes") else item.path.stem)
-        )
+    groups = scheduling.groups_of(items)
+    for name, members in groups.items():
+        for item in members:
+            item.add_marker(pytest.mark.xdist_group(name))
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        items[:] = [item for members in scheduling.in_order(groups) for item in members]
+
+
+def pytest_collection_finish():
+    gc.freeze()

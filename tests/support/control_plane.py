@@ -12,7 +12,7 @@ import yaml
 
 from roadstead.api.resources import BY_KIND, PODS
 from roadstead.kube.api import path_of
-from tests.support.manifests import ROOT, as_yaml, holds
+from tests.support.manifests import ROOT, holds
 from tests.support.ports import free_port
 from tests.support.processes import Process, run, until
 from tests.support.tools import kubernetes_bin
@@ -26,6 +26,7 @@ class ControlPlane:
         self.directory = directory
         self.processes = {}
         self._tokens = {user: secrets.token_hex(8) for user in ("admin", "agent", "intake")}
+        self._sessions = {}
         self._port = free_port()
         self.server = f"https://127.0.0.1:{self._port}"
 
@@ -111,6 +112,7 @@ class ControlPlane:
             f"--listen-client-urls={client}",
             f"--advertise-client-urls={client}",
             f"--listen-peer-urls={peer}",
+            "--unsafe-no-fsync",  # No test outlives the machine.
         )
         self.spawn(
             "kube-apiserver",
@@ -169,7 +171,9 @@ class ControlPlane:
         return await run(self.bin / "kubectl", *flags, *words, stdin=stdin, check=check)
 
     async def apply(self, *manifests):
-        await self.kubectl("apply", "--validate=false", "-f", "-", stdin=as_yaml(*manifests))
+        await self.kubectl(
+            "apply", "--validate=false", "-f", "-", stdin=yaml.dump_all(manifests, Dumper=yaml.CSafeDumper)
+        )
 
     def session(self, content_type="application/json"):
         """As the admin."""
@@ -178,15 +182,27 @@ class ControlPlane:
             self.server, headers=headers, connector=aiohttp.TCPConnector(ssl=self._ssl)
         )
 
+    async def _kept_session(self):
+        """One for each event loop, since a handshake costs both sides far more than a request does."""
+        loop = asyncio.get_running_loop()
+
+        async def until_the_loop_closes():  # It closes its generators first.
+            try:
+                yield
+            finally:
+                await self._sessions.pop(loop)[0].close()
+
+        if loop not in self._sessions:
+            self._sessions[loop] = self.session(), (closer := until_the_loop_closes())
+            await anext(closer)
+        return self._sessions[loop][0]
+
     async def request(self, method, path, body=None):
         """The status and the parsed body."""
         data = None if body is None else json.dumps(body)
-        async with (
-            self.session(
-                "application/merge-patch+json" if method == "PATCH" else "application/json"
-            ) as session,
-            session.request(method, path, data=data) as response,
-        ):
+        headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
+        session = await self._kept_session()
+        async with session.request(method, path, data=data, headers=headers) as response:
             text = await response.text()
             return response.status, json.loads(text) if text.startswith("{") else text
 

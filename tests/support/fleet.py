@@ -9,7 +9,7 @@ import aiohttp
 from roadstead_agent.process.executor import load_pods
 from tests.support.manifests import as_yaml, flavor, holds
 from tests.support.ports import free_port
-from tests.support.processes import ROADSTEAD, Process, clean_env, run, until
+from tests.support.processes import ROADSTEAD, Process, clean_env, run_cli, until
 
 TOKEN = "a-token-for-tests"
 
@@ -60,9 +60,7 @@ class Api:
         return {each["name"]: each["total"] for each in (await until(when_quota_answers))[0]["resources"]}
 
     async def cli(self, *words, stdin="", check=True):
-        return await run(
-            *ROADSTEAD, *words, stdin=stdin, env=clean_env(ROADSTEAD_CONTEXT=self.context), check=check
-        )
+        return await run_cli(*words, stdin=stdin, env=clean_env(ROADSTEAD_CONTEXT=self.context), check=check)
 
     async def until_described(self, name, text):
         async def described():

@@ -15,7 +15,7 @@ QUOTA = [{"default-flavor": {"cpu": 3, "memory": "4Gi"}}]
 
 
 def definitions():
-    return list(yaml.safe_load_all((ROOT / "deploy" / "crds.yaml").read_text()))
+    return list(yaml.load_all((ROOT / "deploy" / "crds.yaml").read_text(), yaml.CSafeLoader))
 
 
 def hub_flags(hub, *more):
@@ -122,7 +122,7 @@ class Tenant:
             output = (await self.plane.try_kubectl("-n", self.name, *words)).stdout
             return output if text in " ".join(output.split()) else None
 
-        return await until(said)
+        return await until(said, longest_pause=0.5)  # Each kubectl takes a tenth of a second of CPU.
 
     async def job(self, name):
         return await self.plane.job(name, self.name)

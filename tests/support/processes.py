@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.forked import Forked
+from tests.support.forked import Forked, run_forked
 
 ROADSTEAD = [sys.executable, "-m", "roadstead_cli"]
 _SERVICES = ("intake", "quota", "dispatch", "agent")
@@ -75,10 +75,20 @@ async def run(*command, stdin=b"", env=None, cwd=None, check=True, timeout=280):
         cwd=cwd,
         timeout=timeout,
     )
+    return _checked(done, check)
+
+
+async def run_cli(*words, stdin="", env, check=True):
+    """A quicker `run(*ROADSTEAD, ...)`, for a test that is not about how the program starts or exits."""
+    stdin = stdin.encode() if isinstance(stdin, str) else stdin
+    return _checked(await run_forked([str(word) for word in words], stdin, env, timeout=280), check)
+
+
+def _checked(done, check):
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, (
-        f"{command} exited {done.returncode}: {done.stdout}{done.stderr}"
+        f"{done.args} exited {done.returncode}: {done.stdout}{done.stderr}"
     )
     return done
 
