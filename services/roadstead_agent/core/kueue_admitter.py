@@ -4,12 +4,14 @@ from roadstead.api import meta
 from roadstead.api.parsing.documents import Manifest
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.jobs.kinds.batch import MIN_PARALLELISM
+from roadstead.jobs.kinds.pod import Pod
 from roadstead.jobs.labels import labels_of
 from roadstead.jobs.paths import put, without
 from roadstead.protocol.machine import Effect
 from roadstead.protocol.records import JobSummary
 from roadstead_agent.core.admitter import Admitter, AdmitterStatus
 from roadstead_agent.core.effects import SyncKueueWorkload
+from roadstead_agent.core.kueue_pod_groups import as_member, with_members
 
 UNDECIDED = AdmitterStatus("undecided", "its Kueue says: nothing yet; check that it runs")
 
@@ -19,6 +21,14 @@ PREBUILT_LABEL = "kueue.x-k8s.io/prebuilt-workload-name"
 def workload_name(job: JobSummary) -> str:
     """It is short enough to be a label's value."""
     return f"{job.name[:18].rstrip('.-')}-{job.uid}-{job.attempt}"
+
+
+def _labelled(item: Manifest, job: JobSummary) -> Manifest:
+    """The manager's priority and time limit apply, so the labels that would set Kueue's are left out."""
+    left_out = (meta.PRIORITY_LABEL, meta.MAX_RUN_TIME_LABEL)
+    labels = {key: value for key, value in labels_of(item).items() if key not in left_out}
+    labels |= {meta.QUEUE_LABEL: job.local_queue, PREBUILT_LABEL: workload_name(job)}
+    return dict(put(item, ("metadata", "labels"), labels))
 
 
 class KueueAdmitter:
@@ -66,14 +76,14 @@ class KueueAdmitter:
             self._statuses[key] = status
 
     def prepare(self, manifest: Manifest, job: JobSummary, config: WorkerConfig) -> Manifest:
-        """The manager's priority and time limit apply, so the labels that would set Kueue's are left out."""
         manifest, job = self._inner.prepare(manifest, job, config), config.for_own_kueue(job)
-        left_out = (meta.PRIORITY_LABEL, meta.MAX_RUN_TIME_LABEL)
-        labels = {key: value for key, value in labels_of(manifest).items() if key not in left_out}
-        labels |= {meta.QUEUE_LABEL: job.local_queue, PREBUILT_LABEL: workload_name(job)}
+        if isinstance(kind := config.registry.kinds[job.kind], Pod):
+            pairs = zip(kind.members(manifest), kind.pod_set_names(manifest), strict=True)
+            pods = [as_member(_labelled(pod, job), workload_name(job), role, job) for pod, role in pairs]
+            return with_members(kind, manifest, pods)
         if not job.pod_sets[0].min_count:
             manifest = without(manifest, ("metadata", "annotations", MIN_PARALLELISM))
-        return dict(put(manifest, ("metadata", "labels"), labels))
+        return _labelled(manifest, job)
 
     def take_effects(self) -> list[Effect]:
         effects, self._effects = self._effects, []

@@ -6,14 +6,18 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.fleet import own_kueue
 from roadstead.jobs.adapter import JobAdapter, conditions_in, true_conditions
 from roadstead.jobs.kinds.batch import CONTROLLER_LABELS
+from roadstead.jobs.kinds.pod import FAST_ADMISSION, PARENT
 from roadstead.jobs.paths import without
+from roadstead.jobs.pod_set import PodSet
 from roadstead.jobs.registry import JobRegistry
 from roadstead.protocol.records import JobSummary
 from roadstead_agent.core.admitter import ADMITTED, AdmitterStatus
 from roadstead_agent.core.kueue_admitter import UNDECIDED, workload_name
 from roadstead_agent.executor import EVICTED_ON_WORKER, Observation
 
-KINDS_LEFT_OUT = (*own_kueue.KINDS_LEFT_OUT, "Pod", "PodGroup")
+KINDS_LEFT_OUT = tuple(own_kueue.KINDS_LEFT_OUT)
+# Kueue's webhook gives this to each pod that Kueue will queue, as a label and as a finalizer.
+MANAGED_BY_KUEUE = "kueue.x-k8s.io/managed"
 
 
 def pod_sets_of(
@@ -27,12 +31,31 @@ def pod_sets_of(
             template = without(template, ("metadata", "labels", label))
         pod_set = {"name": declared.name, "count": declared.count, "template": template}
         pod_set |= {"minCount": declared.min_count} if declared.min_count else {}
-        if (request := offered.topology) is not None:
-            fields = {request.mode: request.level or True, "podSetGroupName": request.group}
-            fields["podIndexLabel"] = kind.pod_index_label
-            pod_set["topologyRequest"] = {key: value for key, value in fields.items() if value}
-        pod_sets.append(pod_set)
+        pod_sets.append(pod_set | _topology_request(kind, offered))
     return pod_sets
+
+
+def role_of(kind: JobAdapter, defaulted: Manifest, offered: PodSet) -> Manifest:
+    """The pod set for the members of a pod group that are like this one."""
+    template = {"spec": without(defaulted["spec"], ("schedulingGates",))}
+    return {"name": offered.name, "count": offered.count, "template": template} | _topology_request(
+        kind, offered
+    )
+
+
+def _topology_request(kind: JobAdapter, offered: PodSet) -> Manifest:
+    if (request := offered.topology) is None:
+        return {}
+    fields = {request.mode: request.level or True, "podSetGroupName": request.group}
+    fields["podIndexLabel"] = kind.pod_index_label
+    return {"topologyRequest": {key: value for key, value in fields.items() if value}}
+
+
+def pod_for_kueue(pod: Manifest) -> Manifest:
+    """Without what would have Kueue leave the pod to a parent, or take the whole group to be like it."""
+    for annotation in (PARENT, FAST_ADMISSION):
+        pod = without(pod, ("metadata", "annotations", annotation))
+    return dict(without(pod, ("metadata", "labels", MANAGED_BY_KUEUE)))
 
 
 def workload_for(job: JobSummary, pod_sets: list[Manifest], labels: dict[str, str]) -> Manifest:

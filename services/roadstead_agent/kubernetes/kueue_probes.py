@@ -26,7 +26,7 @@ from roadstead_agent.core.kueue_admitter import PREBUILT_LABEL
 from roadstead_agent.kubernetes.client import WorkerClient, path_of_item
 
 PROBE_LABEL = "roadstead.dev/kueue-probe"
-PROBED_KINDS = ("TrainJob", "RayJob", "RayCluster", "RayService")
+PROBED_KINDS = ("TrainJob", "RayJob", "RayCluster")
 _JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
 _ANSWER_SECONDS = 10.0
 _RETRY_SECONDS = 30.0
@@ -49,9 +49,9 @@ class KueueProbes:
         self._answers: dict[str, list[Manifest] | str] = {}
 
     async def run(self) -> None:
-        for resource in filter(None, map(BY_KIND.get, PROBED_KINDS)):  # A killed agent may have left some.
+        for kind in PROBED_KINDS:  # A killed agent may have left some.
             with suppress(KubeError):
-                await self._remove_leftovers(resource)
+                await self._remove_leftovers(BY_KIND[kind])
         await self._queue.run()
 
     def start(self, key: str, kind: JobAdapter, job: Manifest, is_lenient: bool) -> None:

@@ -5,11 +5,11 @@ from typing import Protocol
 
 from roadstead.admission.reasons import Reason
 from roadstead.api.parsing.documents import Manifest
-from roadstead.api.resources import WORKLOADS
+from roadstead.api.resources import PODS, WORKLOADS
 from roadstead.errors import RoadsteadError
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.jobs.adapter import JobAdapter, true_conditions
-from roadstead.jobs.labels import CLUSTER_LABEL, FINALIZER, key_of, namespaced_name, run_labels
+from roadstead.jobs.labels import CLUSTER_LABEL, FINALIZER, key_of, labels_of, namespaced_name, run_labels
 from roadstead.jobs.paths import dig, put
 from roadstead.kube.informer import Informer
 from roadstead.kube.workqueue import WorkQueue
@@ -139,6 +139,8 @@ class KueueWorkloads:
         kind = registry.kinds[job.kind]
         if (answer := self._probes.answer(key)) is not None:
             return answer
+        if kind.stop_mode == "delete":
+            return await self._roles(kind, job, manifest)
         defaulted, _ = await self._client.create(
             kind.resource, kind.suspended(manifest, True), is_lenient=job.is_lenient, dry_run=True
         )
@@ -147,6 +149,28 @@ class KueueWorkloads:
             return ""
         defaulted["metadata"]["namespace"] = job.namespace
         return kueue_objects.pod_sets_of(kind, defaulted, job, registry)
+
+    async def _roles(self, kind: JobAdapter, job: JobSummary, manifest: Manifest) -> list[Manifest] | str:
+        """The pod sets of a Pod or a pod group, sorted by name as Kueue expects."""
+        pods = {each.name: each.template for each in kind.pod_set_templates(manifest, self._agent.registry)}
+        roles = []
+        for offered in sorted(job.pod_sets, key=lambda each: each.name):
+            pod = pods.get(offered.name) or kind.members(manifest)[0]
+            if pod in kind.members(manifest):  # With fast admission there may only be a template.
+                pod, _ = await self._client.create(
+                    PODS, kueue_objects.pod_for_kueue(pod), is_lenient=job.is_lenient, dry_run=True
+                )
+                if labels_of(pod).get(kueue_objects.MANAGED_BY_KUEUE) != "true":
+                    return (
+                        f"its Kueue queues no pods in namespace {job.namespace}; check that its "
+                        "integrations.frameworks has pod, and its managedJobsNamespaceSelector"
+                    )
+            roles.append(kueue_objects.role_of(kind, pod, offered))
+        return roles
+
+    def check_admitted(self, key: str) -> None:
+        if (status := kueue_objects.status_of(self.find(key) or {})).state != "admitted":
+            raise CannotRunError("rejected", "NoRoom", status.why)
 
     def watch_for_eviction(self, key: str) -> None:
         """Its job exists, and must stop if the Workload loses its quota."""
@@ -180,8 +204,7 @@ class KueueDriver(SuspendableDriver):
     async def create(self, key: str, manifest: Manifest) -> Manifest:
         """Kueue may start it at once, so it is measured before, and has its finalizer from the first."""
         self._sizes.check_job(key, self.kind, (await self._post(key, manifest, dry_run=True))[0])
-        if (status := kueue_objects.status_of(self._workloads.find(key) or {})).state != "admitted":
-            raise CannotRunError("rejected", "NoRoom", status.why)
+        self._workloads.check_admitted(key)
         return await super().create(key, put(manifest, ("metadata", "finalizers"), [FINALIZER]))
 
     async def start(self, key: str, object_uid: str) -> None:

@@ -6,16 +6,17 @@ from roadstead.jobs.paths import dig
 # The agent holds Kueue's quota with a Workload before it claims a job, and the job must then use that one.
 KINDS_LEFT_OUT = {
     **{
-        kind: f"takes no prebuilt Workload for a {kind}"
-        for kind in ("SparkApplication", "Deployment", "StatefulSet", "LeaderWorkerSet")
+        kind: f"queues the pods of a {kind}, and not the whole of it"
+        for kind in ("Deployment", "StatefulSet", "LeaderWorkerSet")
     },
+    "SparkApplication": "takes no prebuilt Workload for a SparkApplication",
+    "RayService": "lifts only one of the two fields that suspend a RayService",
     "AppWrapper": "overwrites the podSetInfos by which the agent places and finds an AppWrapper's pods",
 }
 """Each with its reason, in words that follow "Kueue"."""
 
 _RAY_CLUSTERS = {
     "RayJob": ("spec", "rayClusterSpec"),
-    "RayService": ("spec", "rayClusterConfig"),
     "RayCluster": ("spec",),
 }
 

@@ -1,15 +1,21 @@
 """`--admission kueue`. The tests play Kueue: they write what it writes, and compare what it compares."""
 
+from collections import Counter
+
 import pytest
 
 from tests.support import kinds, operators
 from tests.support.hubs import Tenant
 from tests.support.manifests import condition, flavor, job, kueue, local_queue, priority_class, queues
+from tests.support.pods import Pods
 from tests.support.processes import until
 from tests.support.tenants import tenant, tenant_job
 from tests.support.two_clusters import add_kubernetes_agent
+from tests.support.webhooks import mutating_pods
 
 pytestmark = pytest.mark.hub
+
+MANAGED = "kueue.x-k8s.io/managed"
 
 
 async def start(fleet, cluster, name):
@@ -149,3 +155,63 @@ async def test_a_train_job_is_put_to_kueue_with_the_pod_sets_that_kueue_makes_of
     labels = (await trainer.awaits("t", suspended=True, attempt=1))["metadata"]["labels"]
     assert labels["kueue.x-k8s.io/prebuilt-workload-name"] == workload["metadata"]["name"]
     assert labels[kinds.QUEUE] == "main"
+
+
+@pytest.fixture
+async def queued_pods(cluster, request):
+    """A namespace whose pods get the label and the finalizer that Kueue's webhook gives."""
+    steps = [
+        {"op": "add", "path": f"/metadata/labels/{MANAGED.replace('/', '~1')}", "value": "true"},
+        {"op": "add", "path": "/metadata/finalizers", "value": [MANAGED]},
+    ]
+    async with mutating_pods(cluster, name := request.param, lambda pod: steps):
+        yield name
+
+
+async def ungate(team, name):
+    """As Kueue does, once the agent has lifted its own gate."""
+    pods, kueues = Pods(team.plane, team.name), [{"name": "kueue.x-k8s.io/admission"}]
+    pod = await pods.until(name, lambda pod: pod["spec"]["schedulingGates"] == kueues)
+    await team.plane.patch_pod(pod, {"spec": {"schedulingGates": None}})
+    return pod["metadata"]
+
+
+@pytest.mark.parametrize("queued_pods", ["lone"], indirect=True)
+async def test_a_pod_runs_as_a_group_of_one_where_kueue_queues_pods(fleet, cluster, queued_pods):
+    team = await start(fleet, cluster, queued_pods)
+    await fleet.apply(kinds.pod("p", namespace=team.name))
+    workload = await workload_of(team)
+    await say(team, workload, QuotaReserved=(True, "QuotaReserved"), Admitted=(True, "Admitted"))
+
+    metadata = await ungate(team, "p")
+    names = {metadata["labels"][f"kueue.x-k8s.io/{each}-name"] for each in ("pod-group", "prebuilt-workload")}
+    assert names == {workload["metadata"]["name"]} and MANAGED not in metadata["finalizers"]
+    await Pods(cluster, team.name).exit("p", 0)
+    assert condition(await fleet.wait("p", namespace=team.name), "Finished")["reason"] == "Succeeded"
+    await until(lambda: no_workloads(team))
+
+    await Tenant(cluster, "unqueued").set_up()
+    await fleet.apply(local_queue(namespace="unqueued"), kinds.pod("p", namespace="unqueued"))
+    await fleet.until_described("pod/p -n unqueued", "its Kueue queues no pods in namespace unqueued")
+
+
+@pytest.mark.parametrize("queued_pods", ["grouped"], indirect=True)
+async def test_a_pod_group_has_a_role_for_each_pod_set_and_stops_when_kueue_evicts_it(
+    fleet, cluster, queued_pods
+):
+    team, pods = await start(fleet, cluster, queued_pods), Pods(cluster, queued_pods)
+    members = kinds.pod_group("g", 3, namespace=team.name)
+    members[0]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "500m"}}
+    await fleet.apply(*members)
+    workload = await workload_of(team)
+    await say(team, workload, QuotaReserved=(True, "QuotaReserved"), Admitted=(True, "Admitted"))
+
+    created = [await ungate(team, f"g-{n}") for n in range(3)]
+    roles = Counter(each["annotations"]["kueue.x-k8s.io/role-hash"] for each in created)
+    assert [(each["name"], each["count"]) for each in workload["spec"]["podSets"]] == sorted(roles.items())
+    assert sorted(roles.values()) == [1, 2]
+
+    await say(team, workload, Admitted=(True, "Admitted"), Evicted=(True, "Preempted"))
+    await workload_of(team, attempt=2)
+    await pods.until_counted(0, 0)
+    assert "as Kueue says: Preempted" in (await fleet.why("g", team.name))["attempts"][0]["message"]
