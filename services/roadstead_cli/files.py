@@ -11,7 +11,7 @@ from roadstead.api.parsing.documents import Document, read_documents
 from roadstead.errors import RoadsteadError
 from roadstead_cli.output.terminal import is_file, printable
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def read_source(name: str) -> tuple[bytes, str]:
@@ -26,7 +26,7 @@ def read_manifests(names: list[str], *, recursive: bool = False, warns: bool = T
         if name != "-" and Path(name).is_dir():
             found = Path(name).rglob("*") if recursive else Path(name).iterdir()
             sources = sorted(
-                str(path) for path in found if path.suffix.lower() in _SUFFIXES and path.is_file()
+                str(path) for path in found if path.suffix.lower() in SUFFIXES and path.is_file()
             )
         for source in sources:
             documents += read_documents(*read_source(source))

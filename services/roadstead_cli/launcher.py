@@ -5,15 +5,15 @@ import re
 from argparse import Namespace
 from functools import partial
 
-from roadstead.api.meta import check_dns_label, check_labels
+from roadstead.api.meta import check_labels
 from roadstead.api.objects import DEFAULT_FLAVOR, read_object
 from roadstead.api.parsing.quantity import parse_duration, parse_quantity
-from roadstead.api.selectors import parse_selector
 from roadstead.client import default_data_dir
 from roadstead.errors import RoadsteadError
-from roadstead.webhook.registration import WebhookScope, WebhookSettings
+from roadstead.webhook.registration import WebhookSettings
 from roadstead_cli.files import read_source
 from roadstead_cli.service_runner import bus_settings, run_service
+from roadstead_cli.webhook_scope import webhook_scope
 
 
 def intake(args: Namespace) -> None:
@@ -117,16 +117,11 @@ def _split_commas(text: str | None) -> tuple[str, ...]:
 
 
 def _webhook_settings(args: Namespace, name: str) -> WebhookSettings:
-    check_dns_label(args.system_namespace, "--system-namespace")
     if args.webhook_url and (args.webhook_service or not args.webhook_url.startswith("https://")):
         raise RoadsteadError("--webhook-url must look like https://HOST:PORT, and excludes --webhook-service")
-    texts = [text.strip() for text in args.managed_namespaces.split(";") if text.strip()]
-    managed = tuple(parse_selector(text, "--managed-namespaces") for text in texts)
-    for selector in managed:
-        selector.check("--managed-namespaces")
     return WebhookSettings(
         name,
-        WebhookScope(args.system_namespace, managed),
+        webhook_scope(args),
         args.webhook_host,
         args.webhook_port,
         args.webhook_url or "",

@@ -1,0 +1,60 @@
+"""Puts the checks together. It does no I/O."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from roadstead.jobs.cluster_native import unreadable
+from roadstead.jobs.registry import JobRegistry
+from roadstead.webhook.registration import WebhookScope
+from roadstead_cli.migrate.configuration import Setup
+from roadstead_cli.migrate.findings import Effect, Finding, Subject
+from roadstead_cli.migrate.inventory import Entry, Inventory
+from roadstead_cli.migrate.jobs import Jobs
+from roadstead_cli.migrate.kueue_install import check_install
+from roadstead_cli.migrate.webhook_rules import HubRules
+from roadstead_cli.migrate.workloads import Usage, Workloads, totals
+
+T = TypeVar("T")
+
+
+class Assessment(NamedTuple):
+    """All that the check has to say."""
+
+    findings: list[Finding]
+    usage: list[Usage]
+    objects: int
+    skipped: list[str]
+
+    @property
+    def fails(self) -> bool:
+        return any(each.effect.fails for each in self.findings)
+
+
+def assess(inventory: Inventory, scope: WebhookScope, configurations: list[Entry]) -> Assessment:
+    """`scope` has what intake's flags say. `configurations` take the place of any that would be found."""
+    setup = Setup(inventory, configurations)
+    catalog, registry = setup.catalog, JobRegistry.of(setup.catalog)
+    scope = scope.under(catalog.settings).with_default_queues(catalog)
+    findings = [*inventory.findings, *check_install(inventory), *setup.check(scope)]
+
+    def guarded(results: Iterable[T], subject: Subject) -> Iterator[T]:
+        """A file, or a CRD without a schema, may hold anything. One such object must not hide the others."""
+        try:
+            yield from list(results)
+        except Exception as error:
+            findings.append(Finding(Effect.NOT_CHECKED, subject, "", unreadable(error), "correct it"))
+
+    workloads = Workloads(inventory, catalog, registry)
+    jobs = Jobs(inventory, HubRules(catalog, registry, scope), workloads)
+    checks = [(jobs.check(each), each) for each in inventory.entries]
+    for kind in ("StatefulSet", "LeaderWorkerSet"):
+        checks += ((jobs.check_dispatched(each), each) for each in inventory.every(kind))
+    for results, entry in checks:
+        findings.extend(guarded(results, entry.subject))
+    for pods in jobs.groups.values():
+        findings.extend(guarded(jobs.check_group(pods), pods[0].subject))
+    usage: list[Usage] = []
+    for each in workloads.entries:
+        findings.extend(guarded(workloads.check(each), each.subject))
+        usage += guarded(workloads.held_by(each, setup.refused), each.subject)
+    return Assessment(list(dict.fromkeys(findings)), totals(usage), len(inventory.entries), inventory.skipped)
