@@ -109,6 +109,23 @@ async def test_a_job_is_admitted_runs_is_preempted_runs_again_and_finishes(fleet
     assert not await worker.pods(f"roadstead.dev/cluster={name},!job-name")
 
 
+async def test_a_train_job_gives_back_the_quota_of_its_initializer(fleet, worker):
+    (node,) = kinds.runtime()["spec"]["template"]["spec"]["replicatedJobs"]
+    runtime = kinds.runtime(
+        "staged", kinds.replicated("dataset", labels=kinds.step("dataset-initializer")), node
+    )
+    await start(fleet, worker, "staged", "TrainJob", cpu=4)
+    await worker.apply(runtime)
+    await fleet.apply(runtime, kinds.train("staged", "staged"))
+    operator = Operator(worker, "TrainJob")
+    await operator.awaits("staged", suspended=False)
+    await fleet.apply(job("after-staged"))
+    assert (await fleet.reserved())["cpu"] == "4"
+    statuses = [{"name": "dataset", "succeeded": 1}, {"name": "node", "active": 1, "ready": 1}]
+    await operator.write_status("staged", {"jobsStatus": statuses})
+    await worker.end_pods("after-staged", 1)
+
+
 @pytest.fixture
 def serving_controllers(worker):
     flags = ("--controllers=deployment,replicaset,statefulset", "--leader-elect=false", "--secure-port=0")
