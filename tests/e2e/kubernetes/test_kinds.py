@@ -22,7 +22,7 @@ from tests.support.manifests import (
     queues,
 )
 from tests.support.operators import Operator
-from tests.support.processes import Process, until
+from tests.support.processes import until
 from tests.support.two_clusters import add_kubernetes_agent
 
 pytestmark = pytest.mark.kubernetes
@@ -126,18 +126,7 @@ async def test_a_train_job_gives_back_the_quota_of_its_initializer(fleet, worker
     await worker.end_pods("after-staged", 1)
 
 
-@pytest.fixture
-def serving_controllers(worker):
-    flags = ("--controllers=deployment,replicaset,statefulset", "--leader-elect=false", "--secure-port=0")
-    command = [worker.bin / "kube-controller-manager", f"--kubeconfig={worker.kubeconfig('admin')}", *flags]
-    process = Process(command, worker.directory / "serving.log")
-    yield
-    process.kill()
-
-
-async def test_a_service_is_queued_whole_and_is_stopped_by_scaling_it_down(
-    fleet, worker, serving_controllers
-):
+async def test_a_service_is_queued_whole_and_is_stopped_by_scaling_it_down(fleet, worker):
     async def made_ready(name, attempt, count=3):
         pods = await worker.pods(f"app={name},roadstead.dev/attempt={attempt}", count)
         for pod in pods:

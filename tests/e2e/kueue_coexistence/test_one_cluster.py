@@ -114,6 +114,14 @@ async def test_a_ray_service_runs_in_place_and_its_cluster_has_no_more_pods_than
     await clusters.awaits("second", suspended=False)
 
 
+async def test_the_pods_of_a_deployment_that_came_over_http_are_not_queued_again(cluster, manager):
+    team = await Tenant(cluster, "posted-service").set_up(labels={"team": "x"})
+    await manager.apply(kinds.deployment("web", 3, namespace=team.name))
+    assert not any("schedulingGates" in pod["spec"] for pod in await cluster.pods("app=web", 3, team.name))
+    await manager.cli("delete", "deployment/web", "-n", team.name)
+    await team.kubectl("wait", "--for=delete", "deployment/web")
+
+
 async def test_bare_pods_are_queued_and_a_default_queue_supplied(cluster, manager):
     team = await Tenant(cluster, "bare").set_up(labels={"team": "x"}, groups=[{"default-flavor": {"cpu": 2}}])
     await team.until_said("default bare", "get", "localqueues")
