@@ -78,7 +78,7 @@ async def test_a_namespaces_labels_and_a_placements_decision_are_followed(tenant
     await team.kubectl("label", "namespace", team.name, "paid=yes")
     assert await team.cluster_of("placed") == "west"
 
-    await team.kubectl("delete", "cq", team.name)
+    await team.kubectl("delete", "job/placed", f"cq/{team.name}")
     await team.kubectl("wait", "--for=condition=Active=False", "lq/main")
 
 
