@@ -22,7 +22,7 @@ from tests.support.manifests import (
     queues,
 )
 from tests.support.operators import Operator
-from tests.support.processes import Process, until
+from tests.support.processes import until
 from tests.support.two_clusters import add_kubernetes_agent
 
 pytestmark = pytest.mark.kubernetes
@@ -109,18 +109,24 @@ async def test_a_job_is_admitted_runs_is_preempted_runs_again_and_finishes(fleet
     assert not await worker.pods(f"roadstead.dev/cluster={name},!job-name")
 
 
-@pytest.fixture
-def serving_controllers(worker):
-    flags = ("--controllers=deployment,replicaset,statefulset", "--leader-elect=false", "--secure-port=0")
-    command = [worker.bin / "kube-controller-manager", f"--kubeconfig={worker.kubeconfig('admin')}", *flags]
-    process = Process(command, worker.directory / "serving.log")
-    yield
-    process.kill()
+async def test_a_train_job_gives_back_the_quota_of_its_initializer(fleet, worker):
+    (node,) = kinds.runtime()["spec"]["template"]["spec"]["replicatedJobs"]
+    runtime = kinds.runtime(
+        "staged", kinds.replicated("dataset", labels=kinds.step("dataset-initializer")), node
+    )
+    await start(fleet, worker, "staged", "TrainJob", cpu=4)
+    await worker.apply(runtime)
+    await fleet.apply(runtime, kinds.train("staged", "staged"))
+    operator = Operator(worker, "TrainJob")
+    await operator.awaits("staged", suspended=False)
+    await fleet.apply(job("after-staged"))
+    assert (await fleet.reserved())["cpu"] == "4"
+    statuses = [{"name": "dataset", "succeeded": 1}, {"name": "node", "active": 1, "ready": 1}]
+    await operator.write_status("staged", {"jobsStatus": statuses})
+    await worker.end_pods("after-staged", 1)
 
 
-async def test_a_service_is_queued_whole_and_is_stopped_by_scaling_it_down(
-    fleet, worker, serving_controllers
-):
+async def test_a_service_is_queued_whole_and_is_stopped_by_scaling_it_down(fleet, worker):
     async def made_ready(name, attempt, count=3):
         pods = await worker.pods(f"app={name},roadstead.dev/attempt={attempt}", count)
         for pod in pods:
