@@ -24,6 +24,8 @@ _FOLLOWING_SECONDS = 4.0
 def choose_attempt(state: WorkloadState, number: int | None) -> tuple[str, str]:
     """The cluster and the run key of that attempt, or else of the latest that had a cluster."""
     name = state.workload.name
+    if state.workload.external is not None:
+        raise NotFoundError(f"Workload {name} has no logs here, since its own controller runs it")
     ran = {past.number: past.cluster for past in state.history if past.cluster}
     if (attempt := state.open_attempt) is not None:
         if state.report is None and number in (None, attempt.number):

@@ -233,10 +233,10 @@ async def logs(request: web.Request) -> web.StreamResponse:
 
 
 async def patch_workload(request: web.Request) -> web.Response:
-    """Set a workload's `spec.active`, `spec.priorityClassRef` or `status.nominatedClusterNames`."""
+    """Set `spec.active`, `spec.priorityClassRef` or `status.nominatedClusterNames`, or remove gates."""
     store, patch = request.app[STORE], await read_body(request, patches.WorkloadPatch)
     selection = read_selection(request, "submit" if patch.status is None else "dispatch")
-    if patch.spec != patches.WorkloadSpecPatch():
+    if patch.spec != patches.WorkloadSpecPatch() or patch.metadata.annotations:
         selection = read_selection(request, "submit")
 
     def edit(state: WorkloadState) -> WorkloadRecord:

@@ -14,13 +14,11 @@ from roadstead.jobs.adapter import true_conditions
 from roadstead.jobs.kueue_settings import GATED_BY, check_edited
 from roadstead.jobs.labels import UID_LABEL, annotations_of, labels_of
 from roadstead.jobs.paths import dig
-from roadstead.jobs.pod_set_updates import PodSetUpdate
 from roadstead.kube.workloads import IN_USE, PREBUILT_MARK, is_in_use, other_finalizers
 from roadstead.protocol.records import WorkloadRecord
 from roadstead.webhook.edits import changed_field
 from roadstead_intake.hub import job_edits
 from roadstead_intake.status.workload import ATTEMPT_ANNOTATION
-from roadstead_intake.store.check_answers import with_pod_set_updates
 from roadstead_intake.store.selection import workload_name
 from roadstead_intake.store.workload_state import WorkloadState
 from roadstead_intake.submit import patches
@@ -240,17 +238,15 @@ def checks_in(hub_workload: Manifest) -> list[Manifest]:
 
 
 def _with_check(state: WorkloadState, check: Manifest, catalog: Catalog, now: float) -> WorkloadRecord:
-    update = convert({key: check[key] for key in _CHECK_FIELDS if key in check}, patches.CheckUpdate)
-    # An external Workload's controller applies them itself.
-    written = () if state.workload.external else check.get("podSetUpdates") or ()
-    additions = convert(written, tuple[PodSetUpdate, ...], "podSetUpdates")
+    # An external Workload's controller applies the podSetUpdates itself.
+    fields = _CHECK_FIELDS if state.workload.external else (*_CHECK_FIELDS, "podSetUpdates")
+    update = convert({key: check[key] for key in fields if check.get(key) is not None}, patches.CheckUpdate)
     previous = state.workload.checks.get(check["name"])
     known = (
         (previous.state, previous.message, previous.pod_set_updates)
         if previous and str(previous.attempt) == _attempt(state)
         else ("Pending", "", ())
     )
-    if (update.state, update.message, additions) == known:
+    if (update.state, update.message, update.pod_set_updates) == known:
         return state.workload
-    checked = patches.checked(state, check["name"], update, catalog, now)
-    return with_pod_set_updates(checked, state, check["name"], additions)
+    return patches.checked(state, check["name"], update, catalog, now)

@@ -10,8 +10,11 @@ from roadstead.api.meta import PRIORITY_LABEL
 from roadstead.api.parsing.decode import Strict
 from roadstead.errors import ConflictError, InvalidError, NotFoundError, quoted
 from roadstead.fleet.strategy import strategy_of
+from roadstead.jobs.kueue_settings import GATED_BY, gates_of
+from roadstead.jobs.pod_set_updates import PodSetUpdate
 from roadstead.protocol.attempt_state import Phase
 from roadstead.protocol.records import AdmissionCheckState, Nominated, WorkloadRecord
+from roadstead_intake.store.check_answers import with_pod_set_updates
 from roadstead_intake.store.workload_state import WorkloadState
 
 
@@ -32,6 +35,12 @@ class WorkloadStatusPatch(Strict, frozen=True):
     nominated_cluster_names: Annotated[tuple[Annotated[str, Meta(max_length=256)], ...], Meta(max_length=20)]
 
 
+class WorkloadMetadataPatch(Strict, frozen=True):
+    """Removes admission gates. The annotation names those that stay, or is null."""
+
+    annotations: dict[str, str | None] = {}
+
+
 class WorkloadPatch(Strict, frozen=True):
     """The fields of a Workload that may be changed after its job has been submitted."""
 
@@ -39,6 +48,7 @@ class WorkloadPatch(Strict, frozen=True):
     status: WorkloadStatusPatch | None = None
     attempt: int | None = None
     """If given, a nomination is refused unless it is for this attempt."""
+    metadata: WorkloadMetadataPatch = WorkloadMetadataPatch()
 
 
 class CheckUpdate(Strict, frozen=True):
@@ -49,6 +59,7 @@ class CheckUpdate(Strict, frozen=True):
     requeue_after_seconds: Annotated[float, Meta(ge=0, le=2**31)] = 0.0
     attempt: int | None = None
     """If given, the update is refused unless this is still the attempt that holds quota."""
+    pod_set_updates: tuple[PodSetUpdate, ...] = ()
 
 
 def patched(state: WorkloadState, patch: WorkloadPatch, catalog: Catalog) -> WorkloadRecord:
@@ -70,6 +81,13 @@ def patched(state: WorkloadState, patch: WorkloadPatch, catalog: Catalog) -> Wor
         names = tuple(dict.fromkeys(patch.status.nominated_cluster_names))
         _check_nomination(state, patch.attempt, catalog)
         workload = replace(workload, nominated=Nominated(state.next_attempt, names))
+    for key, text in patch.metadata.annotations.items():
+        if key != GATED_BY:
+            raise InvalidError("metadata.annotations", f"only {GATED_BY} can be changed")
+        if not set(gates := gates_of({key: text or ""})) <= set(workload.gates):
+            left = ", ".join(workload.gates) or "none"
+            raise ConflictError(f"metadata.annotations[{key}]", f"a gate can only be removed; it has {left}")
+        workload = replace(workload, gates=gates)
     return workload
 
 
@@ -117,4 +135,5 @@ def checked(
         update.state, reservation.attempt, now, update.message, update.requeue_after_seconds
     )
     active = workload.active and update.state != "Rejected"
-    return replace(workload, checks=workload.checks | {name: check}, active=active)
+    answered = replace(workload, checks=workload.checks | {name: check}, active=active)
+    return with_pod_set_updates(answered, state, name, update.pod_set_updates)

@@ -16,6 +16,7 @@ from roadstead.api.resources import BY_KIND
 from roadstead.errors import ConflictError, InvalidError, RoadsteadError
 from roadstead.jobs.config_maps import Carried, CarriedObject
 from roadstead.jobs.kinds.pod import first_members, joined
+from roadstead.jobs.kueue_settings import gates_of, gates_of_objects
 from roadstead.jobs.members import Members
 from roadstead.jobs.reading import Item, error_context
 from roadstead.jobs.registry import JobRegistry
@@ -283,6 +284,7 @@ def new_workload(
         if_lost=_if_lost(job),
         node_failure_retries=int(text) if (text := given.get(NODE_FAILURE_RETRIES)) else None,
         notify=read_targets(named) if (named := given.get(NOTIFY)) else (),
+        gates=_gates(job) if job.adapter.is_group else gates_of(given),
         submitter=submitter,
         is_lenient=job.is_lenient,
         traceparent=ids.traceparent(),
@@ -309,6 +311,10 @@ def _first_members(job: Submission) -> Members | None:
     if not job.adapter.is_group or job.missing_members:
         return None
     return first_members(job.adapter, with_labels(job.manifest, {}), job.pod_sets, {})
+
+
+def _gates(group: Submission) -> tuple[str, ...]:
+    return gates_of_objects(group.adapter.members(with_labels(group.manifest, {})))
 
 
 def _if_lost(job: Submission) -> LostClusterPolicy:

@@ -89,8 +89,7 @@ def check_kueue_settings(metadata: meta.Metadata) -> None:
     if not metadata.annotations and PREBUILT not in metadata.labels:
         return
     check_supported(metadata.annotations)
-    if gates_of(metadata.annotations):
-        raise InvalidError(_GATES_FIELD, "is not supported over HTTP; hold the job with an admission check")
+    gates_of(metadata.annotations)
     if prebuilt_name(metadata.labels, metadata.annotations):
         part = "annotations" if metadata.annotations.get(PREBUILT) else "labels"
         problem = "needs a hub, where the Workload can be created; create the job there, or remove this"

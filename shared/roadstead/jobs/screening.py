@@ -10,6 +10,7 @@ from roadstead.api.resources import CLAIM_TEMPLATES
 from roadstead.api.schema import TypeName, check_fields
 from roadstead.errors import InvalidError
 from roadstead.jobs import config_maps
+from roadstead.jobs.kueue_settings import check_pod_templates
 from roadstead.jobs.paths import Path, dig, find
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.reserved_names import without_bookkeeping
@@ -27,6 +28,7 @@ def screened(manifest: Manifest, registry: JobRegistry, *, validate: bool) -> Ma
     if (kind := registry.kinds.get(name)) and version == kind.resource.api_version:
         for path, typed in kind.typed_parts(manifest):
             _check_parts(dig(manifest, path), typed, path, validate=validate)
+        check_pod_templates(manifest)
         return without_bookkeeping(manifest, kind.ttl)
     if isinstance(labels := dig(manifest, ("metadata", "labels")), dict):
         check_label_limits(labels, "metadata.labels")
