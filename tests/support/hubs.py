@@ -1,6 +1,7 @@
 """A fleet whose intake follows a real API server, under the least-privilege roles in deploy/."""
 
 import asyncio
+import json
 from contextlib import contextmanager
 
 import yaml
@@ -111,6 +112,9 @@ class Tenant:
 
     async def kubectl(self, *words):
         return await self.plane.kubectl("-n", self.name, *words)
+
+    async def get(self, target):
+        return json.loads(await self.kubectl("get", target, "-o", "json"))
 
     async def patch(self, target, patch, *flags):
         return await self.plane.try_kubectl(

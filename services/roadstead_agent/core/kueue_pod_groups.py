@@ -9,9 +9,8 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.jobs.kinds.pod import GROUP_SIZE, Pod
 from roadstead.jobs.labels import annotations_of
 from roadstead.jobs.paths import put
+from roadstead.migration.kueue_workload import ROLE
 from roadstead.protocol.records import JobSummary
-
-ROLE = "kueue.x-k8s.io/role-hash"
 
 
 def as_member(pod: Manifest, group: str, role: str, job: JobSummary) -> Manifest:

@@ -28,7 +28,7 @@ from roadstead.jobs.labels import (
     run_labels,
     unmarked,
 )
-from roadstead.kube.api import KubeApi, path_of
+from roadstead.kube.api import KubeApi, KubeError, path_of
 from roadstead.kube.cluster_native_jobs import read_objects
 from roadstead.kube.workloads import remove_workload
 from roadstead.migration import kueue_workload
@@ -84,10 +84,21 @@ def without_kueues(finalizers: list[str]) -> list[str]:
     return [each for each in finalizers if not each.startswith(f"{kueue.GROUP}/")]
 
 
+async def list_workloads(
+    api: KubeApi, namespace: str = "", labels: str = "", fields: str = ""
+) -> list[Manifest]:
+    """There are none if Kueue's CRDs have gone with it."""
+    try:
+        return (await api.list(path_of(WORKLOADS, namespace), labels, fields))[0]
+    except KubeError as error:
+        if error.status not in (403, 404):
+            raise
+        return []
+
+
 async def read_workload(api: KubeApi, namespace: str, name: str) -> Manifest | None:
     """By a list, which is all that the agent's role allows."""
-    items, _ = await api.list(path_of(WORKLOADS, namespace), fields=f"metadata.name={name}")
-    return next(iter(items), None)
+    return next(iter(await list_workloads(api, namespace, fields=f"metadata.name={name}")), None)
 
 
 async def delete_workload(api: KubeApi, workload: Manifest) -> None:

@@ -10,6 +10,7 @@ from roadstead.jobs.kinds.pod import FAST_ADMISSION, PARENT
 from roadstead.jobs.paths import without
 from roadstead.jobs.pod_set import PodSet
 from roadstead.jobs.registry import JobRegistry
+from roadstead.jobs.serving_pods import MANAGED_LABEL
 from roadstead.protocol.records import JobSummary
 from roadstead_agent.core.admitter import ADMITTED, AdmitterStatus
 from roadstead_agent.core.kueue_admitter import UNDECIDED, workload_name
@@ -17,7 +18,6 @@ from roadstead_agent.executor import EVICTED_ON_WORKER, Observation
 
 KINDS_LEFT_OUT = tuple(own_kueue.KINDS_LEFT_OUT)
 # Kueue's webhook gives this to each pod that Kueue will queue, as a label and as a finalizer.
-MANAGED_BY_KUEUE = "kueue.x-k8s.io/managed"
 
 
 def pod_sets_of(
@@ -55,7 +55,7 @@ def pod_for_kueue(pod: Manifest) -> Manifest:
     """Without what would have Kueue leave the pod to a parent, or take the whole group to be like it."""
     for annotation in (PARENT, FAST_ADMISSION):
         pod = without(pod, ("metadata", "annotations", annotation))
-    return dict(without(pod, ("metadata", "labels", MANAGED_BY_KUEUE)))
+    return dict(without(pod, ("metadata", "labels", MANAGED_LABEL)))
 
 
 def workload_for(job: JobSummary, pod_sets: list[Manifest], labels: dict[str, str]) -> Manifest:

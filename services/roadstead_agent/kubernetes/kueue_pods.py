@@ -15,15 +15,15 @@ from roadstead.jobs.labels import FINALIZER, annotations_of, finalizers_of
 from roadstead.jobs.paths import dig
 from roadstead.jobs.pod_set import with_gate
 from roadstead.jobs.registry import BUILT_IN_KINDS
+from roadstead.jobs.serving_pods import MANAGED_LABEL
 from roadstead.kube.workqueue import WorkQueue
-from roadstead_agent.core.kueue_pod_groups import ROLE
+from roadstead.migration.kueue_workload import ROLE
 from roadstead_agent.executor import Observation, Observer
 from roadstead_agent.kubernetes import kueue_objects
 from roadstead_agent.kubernetes.cleanup import Cleanup
 from roadstead_agent.kubernetes.client import WorkerClient, path_of_item
 from roadstead_agent.kubernetes.executor import Driver, KubernetesExecutor
 from roadstead_agent.kubernetes.gated_pods import PodDriver
-from roadstead_agent.kubernetes.kueue_objects import MANAGED_BY_KUEUE
 from roadstead_agent.kubernetes.kueue_workloads import KueueWorkloads
 from roadstead_agent.kubernetes.pod_status import metadata_patch
 from roadstead_agent.kubernetes.run_pods import RunPods
@@ -51,14 +51,14 @@ class KueuePodDriver(PodDriver):
         self._workloads = workloads
 
     def remember(self, pod: Manifest, *, is_gone: bool = False) -> None:
-        if is_terminating(pod) and not is_gone and MANAGED_BY_KUEUE in finalizers_of(pod):
+        if is_terminating(pod) and not is_gone and MANAGED_LABEL in finalizers_of(pod):
             self.releases.add(f"{pod['metadata']['uid']} {path_of_item(PODS, pod)}")
         super().remember(pod, is_gone=is_gone)
 
     async def _release(self, task: str) -> None:
         uid, path = task.split(" ", 1)
         pod = await self._client.api.get(path)
-        if pod and pod["metadata"]["uid"] == uid and MANAGED_BY_KUEUE in finalizers_of(pod):
+        if pod and pod["metadata"]["uid"] == uid and MANAGED_LABEL in finalizers_of(pod):
             await self._client.api.replace(path, pod, {"metadata/finalizers": _without_kueues(pod)})
 
     async def create(self, key: str, manifest: Manifest) -> Manifest:
@@ -106,7 +106,7 @@ class KueuePodDriver(PodDriver):
 
 
 def _without_kueues(pod: Manifest) -> list[str]:
-    return [each for each in finalizers_of(pod) if each != MANAGED_BY_KUEUE]
+    return [each for each in finalizers_of(pod) if each != MANAGED_LABEL]
 
 
 class KueueExecutor(KubernetesExecutor):

@@ -11,6 +11,7 @@ from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.jobs.adapter import JobAdapter, true_conditions
 from roadstead.jobs.labels import CLUSTER_LABEL, FINALIZER, key_of, labels_of, namespaced_name, run_labels
 from roadstead.jobs.paths import dig, put
+from roadstead.jobs.serving_pods import MANAGED_LABEL
 from roadstead.kube.informer import Informer
 from roadstead.kube.workqueue import WorkQueue
 from roadstead.protocol.records import JobSummary
@@ -164,7 +165,7 @@ class KueueWorkloads:
                 pod, _ = await self._client.create(
                     PODS, kueue_objects.pod_for_kueue(pod), is_lenient=job.is_lenient, dry_run=True
                 )
-                if labels_of(pod).get(kueue_objects.MANAGED_BY_KUEUE) != "true":
+                if labels_of(pod).get(MANAGED_LABEL) != "true":
                     return (
                         f"its Kueue queues no pods in namespace {job.namespace}; check that its "
                         "integrations.frameworks has pod, and its managedJobsNamespaceSelector"

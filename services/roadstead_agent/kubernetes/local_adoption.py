@@ -8,7 +8,6 @@ from roadstead.api.annotations import PHASE
 from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.patches import patch_between
-from roadstead.api.resources import WORKLOADS
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.cluster_native import OWN_WORKLOAD, is_terminating
 from roadstead.jobs.labels import (
@@ -25,13 +24,13 @@ from roadstead.jobs.labels import (
     run_labels,
 )
 from roadstead.jobs.registry import JobRegistry
-from roadstead.kube.api import KubeApi, KubeError, path_of
+from roadstead.kube.api import KubeApi
 from roadstead.migration.kueue_workload import ORIGIN_LABEL
 from roadstead.migration.running_job import RunningJob, has_started, read_running
 from roadstead.protocol.records import run_key
 from roadstead.webhook.children import controller_of
 from roadstead_agent.core.local_groups import group_annotation
-from roadstead_agent.kubernetes.adoption import delete_workload, mark, without_kueues
+from roadstead_agent.kubernetes.adoption import delete_workload, list_workloads, mark, without_kueues
 from roadstead_agent.kubernetes.client import path_of_item
 
 
@@ -45,12 +44,7 @@ class LocalAdoption:
 
     async def read_workloads(self) -> None:
         """Call it once Kueue has gone, since they do not change after that."""
-        try:
-            workloads, _ = await self._api.list(path_of(WORKLOADS), f"!{UID_LABEL},!{ORIGIN_LABEL}")
-        except KubeError as error:
-            if error.status not in (403, 404):
-                raise
-            workloads = []
+        workloads = await list_workloads(self._api, labels=f"!{UID_LABEL},!{ORIGIN_LABEL}")
         self._by_owner = {
             owner["uid"]: each
             for each in workloads

@@ -23,7 +23,7 @@ ADMISSION = "roadstead.dev/admission"
 MEMBER = "roadstead.dev/member"
 # On the pods of a group that was submitted straight to a worker: the pod sets that it was queued with.
 LOCAL_GROUP = "roadstead.dev/local-group"
-# On a job that Kueue started: the name of its Workload there, which the job's pods have in an annotation.
+# On a job that Kueue had: the name of its Workload there. Its pod templates lack the run's labels.
 ADOPTED = "roadstead.dev/adopted-from"
 # On a job that an agent created and started, until its result is stored on the bus.
 FINALIZER = "roadstead.dev/result"

@@ -49,7 +49,7 @@ def _is_same_amount(before: object, after: object) -> bool:
         return False
 
 
-def run_labels_in(spec: Any) -> list[Manifest]:
+def run_labels_in(spec: Any) -> list[object]:
     """Those of its pod templates, by which an agent finds its pods."""
     if isinstance(spec, dict) and UID_LABEL in spec:
         return [{key: value for key, value in spec.items() if key.startswith("roadstead.dev/")}]

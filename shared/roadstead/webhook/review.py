@@ -1,5 +1,6 @@
 """What a job that is created or changed on a cluster is made into, or why it is refused."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -193,7 +194,7 @@ class Review:
         return True
 
     def _check_finished(self, old: Manifest, new: Manifest) -> None:
-        for _, field in edits.changed_settings(old, new):
+        for _, field in _fixed_settings_changed(old, new):
             raise InvalidError(field, _FINISHED)
         if self.kind.reruns_when_edited and edits.changed_field(old.get("spec"), new.get("spec")):
             raise InvalidError("spec", "an edit would run the job again outside its queue; create it anew")
@@ -203,9 +204,7 @@ class Review:
 
     def _check_admitted(self, old: Manifest, new: Manifest) -> None:
         advice = f"cannot be changed while the job is admitted; {self._how_to_stop(old)} first"
-        for name, field in edits.changed_settings(old, new):
-            if name == RETRIABLE and annotations_of(new).get(name) == "false":
-                continue
+        for name, field in _fixed_settings_changed(old, new):
             if name != meta.PRIORITY_LABEL or not self._may_reprioritize(old):
                 raise InvalidError(field, advice)
             self._check_class_kept(old, new)
@@ -258,6 +257,12 @@ def with_queue(item: Manifest, catalog: Catalog, *, has_default_queue: bool) -> 
         raise no_queue(namespace, catalog, problem)
     labelled: Manifest = put(item, ("metadata", "labels", meta.QUEUE_LABEL), tenant or DEFAULT_QUEUE)
     return labelled
+
+
+def _fixed_settings_changed(old: Manifest, new: Manifest) -> Iterator[tuple[str, str]]:
+    """Any pod of a group may say at any time that the group gets no more tries."""
+    ends_tries = annotations_of(new).get(RETRIABLE) == "false"
+    return (each for each in edits.changed_settings(old, new) if not (ends_tries and each[0] == RETRIABLE))
 
 
 def _has_class(item: Manifest) -> bool:

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.e2e.kueue_coexistence.test_moving import WEBHOOKS, lease
 from tests.support.hubs import Tenant, findings, until_webhook
 from tests.support.manifests import job, local_queue, queues
 from tests.support.ports import free_port
 from tests.support.processes import until
+from tests.support.under_kueue import WEBHOOKS, lease
 
 pytestmark = pytest.mark.hub
 
