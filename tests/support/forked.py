@@ -20,6 +20,12 @@ _CONTEXT.set_forkserver_preload(
         "roadstead_intake.service",
         "roadstead_intake.hub.service",
         "roadstead_quota.service",
+        # The rest are otherwise imported on first use.
+        "roadstead.client.transport",
+        "httpcore2",
+        "lightkube.models.apps_v1",
+        "lightkube.models.batch_v1",
+        "lightkube.models.resource_v1",
         *(
             f"roadstead_cli.commands.{each}"
             for each in ("apply", "delete", "describe", "get", "jobs", "logs")
