@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from roadstead.errors import InvalidError
 from roadstead.jobs.cluster_native import unreadable
 from roadstead.jobs.registry import JobRegistry
 from roadstead.webhook.registration import WebhookScope
 from roadstead_cli.migrate.configuration import Setup
-from roadstead_cli.migrate.findings import Effect, Finding, Subject
+from roadstead_cli.migrate.findings import Effect, Finding, Subject, refusal
 from roadstead_cli.migrate.inventory import Entry, Inventory
 from roadstead_cli.migrate.jobs import Jobs
 from roadstead_cli.migrate.kueue_install import check_install
@@ -41,6 +42,8 @@ def assess(inventory: Inventory, scope: WebhookScope, configurations: list[Entry
         """A file, or a CRD without a schema, may hold anything. One such object must not hide the others."""
         try:
             yield from list(results)
+        except InvalidError as error:
+            findings.append(refusal(Effect.NOT_CHECKED, subject, error, "correct it"))
         except Exception as error:
             findings.append(Finding(Effect.NOT_CHECKED, subject, "", unreadable(error), "correct it"))
 

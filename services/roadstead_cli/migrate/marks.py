@@ -13,20 +13,14 @@ PREFIX = "kueue.x-k8s.io/"
 
 _RANK = ("the agent reads a pod's rank from the usual label of its kind", NOTHING)
 _NOT_WRITTEN = (
-    "Kueue writes it on pods, and Roadstead does not",
-    "select pods by the label roadstead.dev/{}",
+    f"Kueue gives pods the labels {PREFIX}local-queue-name, cluster-queue-name and podset, "
+    "and Roadstead does not",
+    "have what selects pods by them use roadstead.dev/local-queue, cluster-queue and pod-set",
 )
 IGNORED = {
     "pod-group-pod-index-label": _RANK,
     "pod-index-offset": _RANK,
-    **{
-        name: (_NOT_WRITTEN[0], _NOT_WRITTEN[1].format(ours))
-        for name, ours in (
-            ("local-queue-name", "local-queue"),
-            ("cluster-queue-name", "cluster-queue"),
-            ("podset", "pod-set"),
-        )
-    },
+    **dict.fromkeys(("local-queue-name", "cluster-queue-name", "podset"), _NOT_WRITTEN),
 }
 """The problem and the remedy, by name. tests/docs compares them with docs/reference/kueue-fields.md."""
 
@@ -41,8 +35,8 @@ def check_marks(job: Entry) -> Iterator[Finding]:
                 yield Finding(
                     Effect.IGNORED, job.subject, field, "it counts only as a label", "make it a label"
                 )
-            elif (name := key.removeprefix(PREFIX)) in IGNORED:
-                yield Finding(Effect.IGNORED, job.subject, key, *IGNORED[name])
+            elif said := IGNORED.get(key.removeprefix(PREFIX)):
+                yield Finding(Effect.IGNORED, job.subject, "" if said is _NOT_WRITTEN else key, *said)
 
 
 def _marks_below(value: object, path: Path) -> Iterator[tuple[Path, list[str]]]:
