@@ -39,6 +39,7 @@ def reference(owner):
 def stored(item, owner=None):
     """As `kubectl get` prints it."""
     added = {"uid": f"uid-{item['metadata']['name']}", "resourceVersion": "1", "managedFields": [{}]}
+    added["creationTimestamp"] = "2026-01-01T00:00:00Z"
     added |= {"ownerReferences": [reference(owner) | {"controller": True}]} if owner else {}
     return item | {"metadata": item["metadata"] | added}
 

@@ -8,6 +8,7 @@ from roadstead.jobs.cluster_native import unreadable
 from roadstead.jobs.registry import JobRegistry
 from roadstead.webhook.registration import WebhookScope
 from roadstead_cli.migrate.configuration import Setup
+from roadstead_cli.migrate.cut_over import check_agreement
 from roadstead_cli.migrate.findings import Effect, Finding, Subject, refusal
 from roadstead_cli.migrate.inventory import Entry, Inventory
 from roadstead_cli.migrate.jobs import Jobs
@@ -48,14 +49,16 @@ def assess(inventory: Inventory, scope: WebhookScope, configurations: list[Entry
             findings.append(Finding(Effect.NOT_CHECKED, subject, "", unreadable(error), "correct it"))
 
     workloads = Workloads(inventory, catalog, registry)
-    jobs = Jobs(inventory, HubRules(catalog, registry, scope), workloads)
-    checks = [(jobs.check(each), each) for each in inventory.entries]
-    for kind in ("StatefulSet", "LeaderWorkerSet"):
-        checks += ((jobs.check_dispatched(each), each) for each in inventory.every(kind))
-    for results, entry in checks:
-        findings.extend(guarded(results, entry.subject))
+    rules = HubRules(catalog, registry, scope)
+    jobs = Jobs(inventory, rules, workloads)
+    for each in inventory.entries:
+        findings.extend(guarded(jobs.check(each), each.subject))
     for pods in jobs.groups.values():
-        findings.extend(guarded(jobs.check_group(pods), pods[0].subject))
+        findings.extend(guarded(check_agreement(rules, pods), pods[0].subject))
+    for parts in jobs.cut_over.jobs.values():
+        findings.extend(guarded(jobs.cut_over.check(parts), parts[0].entry.subject))
+    for each in inventory.every("StatefulSet") + inventory.every("LeaderWorkerSet"):
+        findings.extend(guarded(jobs.cut_over.check_service(each), each.subject))
     usage: list[Usage] = []
     for each in workloads.entries:
         findings.extend(guarded(workloads.check(each), each.subject))

@@ -115,5 +115,5 @@ def _as_written(shown: Path, manifest: Manifest, removed: set[Path]) -> Path:
 
 def _renumbered(error: InvalidError, written: Path) -> InvalidError:
     indexes = iter(step for step in written if isinstance(step, int))
-    field = _INDEX.sub(lambda found: f"[{next(indexes, found[1])}]", error.field)
-    return error if field == error.field else InvalidError(field, error.problem)
+    error.field = _INDEX.sub(lambda found: f"[{next(indexes, found[1])}]", error.field)
+    return error

@@ -22,11 +22,15 @@ def read_files(names: list[str]) -> Inventory:
     inventory, files = Inventory(), dict[str, list[Document]]()
     for name in dict.fromkeys(path for given in names for path in _files_in(given, inventory)):
         try:
-            files[name] = _parse(*read_source(name), inventory)
+            data, source = read_source(name)
         except OSError as error:
             if name in names:
                 raise
             _note_unreadable(error, inventory)
+            continue
+        if name in names and not data.strip():  # As an export that failed leaves it.
+            raise RoadsteadError(f"{source} is empty")
+        files[name] = _parse(data, source, inventory)
     patches = {path for name, documents in files.items() for path in _patches_named(name, documents)}
     for name, documents in files.items():
         for document in documents:

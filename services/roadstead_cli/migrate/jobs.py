@@ -1,4 +1,4 @@
-"""Checks whatever makes pods: whether it would be queued, and whether it can be adopted as it runs."""
+"""Checks whatever makes pods: whether it would be queued, refused or passed over."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,41 +14,43 @@ from roadstead.jobs.labels import labels_of, marks_of
 from roadstead.jobs.paths import dig, put
 from roadstead.jobs.serving_pods import with_marked_templates
 from roadstead.jobs.submission import DEFAULT_QUEUE
+from roadstead.migration.kueue_workload import ORIGIN_LABEL, is_admitted
 from roadstead.webhook import children
 from roadstead.webhook.external_owners import has_external_owner
 from roadstead.webhook.other_kinds import check_other_kind
 from roadstead.webhook.review import with_queue
 from roadstead_cli.migrate.configuration import RED_HAT_REMEDY, is_managed_only_here
+from roadstead_cli.migrate.cut_over import CutOver
 from roadstead_cli.migrate.differences import NOTHING
-from roadstead_cli.migrate.findings import Effect, Finding, Subject, refusal
+from roadstead_cli.migrate.findings import Effect, Finding, refusal
 from roadstead_cli.migrate.inventory import Entry, Inventory
 from roadstead_cli.migrate.marks import check_marks
 from roadstead_cli.migrate.webhook_rules import HubRules
-from roadstead_cli.migrate.workloads import FROM_MANAGER, Workloads, has_finished, is_admitted, is_running
+from roadstead_cli.migrate.workloads import Workloads, has_finished
 
 _LABEL = f"metadata.labels[{QUEUE_LABEL}]"
 _MOST_OWNERS = 10
 _MEND = "change it, or it is refused when it is created"
-_LET_END = "let it finish or delete it before the cut-over"
 
 
 class Jobs:
-    """Checks one object at a time, and tells `workloads` whose jobs would be adopted."""
+    """Checks one object at a time, and hands the jobs that a cluster has to `cut_over`."""
 
     def __init__(self, inventory: Inventory, rules: HubRules, workloads: Workloads) -> None:
-        self._rules, self._workloads, self._is_live = rules, workloads, inventory.is_live
+        self._rules, self._workloads = rules, workloads
         self._stored = {
             (each.namespace, each.kind, each.name): each for each in inventory.entries if each.is_stored
         }
+        self.cut_over = CutOver(rules, workloads)
         self.groups: dict[str, list[Entry]] = defaultdict(list)
-        """The pods of each group that have no fault of their own. They are yet to be checked together."""
+        """The valid pods of each group that is yet to be created, to be checked together."""
 
     def check(self, given: Entry) -> Iterator[Finding]:
         item = put(given.manifest, ("metadata", "namespace"), given.namespace)
         entry, kind = given._replace(manifest=item), children.job_kind(item, self._rules.registry)
         if kind is None and not _is_labelled(item) and not _template_of(entry):
             return
-        if marks_of(item) or FROM_MANAGER in labels_of(
+        if marks_of(item) or ORIGIN_LABEL in labels_of(
             item
         ):  # Roadstead runs it, or another cluster's Kueue.
             return
@@ -120,8 +122,8 @@ class Jobs:
             and not has_finished(workload)
             and dig(workload.manifest, ("spec", "queueName"))
         ):
-            self._workloads.settle(workload, is_adopted=False)
-            effect = Effect.LEAVES_QUOTA if is_admitted(workload) else Effect.NOT_QUEUED
+            self._workloads.note_job(workload)
+            effect = Effect.LEAVES_QUOTA if is_admitted(workload.manifest) else Effect.NOT_QUEUED
             problem = "Kueue has it in a queue, but Roadstead follows only what has this label"
             yield Finding(
                 effect, entry.subject, _LABEL, problem, "add the label, with its Workload's queueName"
@@ -157,12 +159,12 @@ class Jobs:
         elif kind.queues_pods:
             yield from _check_service(entry, faults)
         else:
-            yield from self._check_stored(kind, entry, faults)
-        if is_group_member(item) and not faults and not cluster_native.is_terminating(item):
+            yield from self.cut_over.add(kind, entry, faults)
+        if is_group_member(item) and not (faults or entry.is_stored):
             self.groups[cluster_native.name_of(item)].append(entry)
 
     def _out_of_scope(self, entry: Entry) -> Finding:
-        self._workloads.settle(workload := self._workloads.of(entry), is_adopted=False)
+        self._workloads.note_job(workload := self._workloads.of(entry))
         if entry.namespace == self._rules.scope.system_namespace:
             problem, remedy = "Roadstead queues nothing in its own namespace", "install Roadstead in another"
             return Finding(Effect.LEAVES_QUOTA, entry.subject, "metadata.namespace", problem, remedy)
@@ -179,71 +181,8 @@ class Jobs:
             if not each.startswith("it waits for "):
                 if entry.kind != PODS.kind:  # That a pod never ends is no different in Kueue.
                     yield Finding(Effect.DIFFERENT, entry.subject, "", each, NOTHING)
-            elif not self._is_live:
-                yield Finding(Effect.NEEDED, entry.subject, "", each, "make sure that the cluster has that")
-
-    def _check_stored(self, kind: JobAdapter, entry: Entry, if_new: list[InvalidError]) -> Iterator[Finding]:
-        item, workload = entry.manifest, self._workloads.of(entry)
-        is_over = cluster_native.is_finished(kind, item) or cluster_native.is_terminating(item)
-        is_over = is_over or (workload is not None and has_finished(workload))
-        faults = self._rules.on_reading(kind, item) if not is_over and (if_new or self._is_live) else []
-        for each in if_new:
-            if str(each) not in map(str, faults):
-                yield refusal(Effect.REFUSED, entry.subject, each, "change it in new ones, which are refused")
-        if is_over:
-            if not is_group_member(item):
-                self._workloads.settle(workload, is_adopted=False)
-            return
-        runs = is_admitted(workload) or not kind.is_suspended(item)
-        effect, remedy = Effect.NOT_QUEUED, "change it, or it waits for ever"
-        if runs:
-            effect, remedy = Effect.LEAVES_QUOTA, f"it cannot be adopted as it is; mend that, or {_LET_END}"
-        found = [refusal(effect, entry.subject, each, remedy) for each in faults]
-        found += self._check_running(kind, entry, workload) if runs else ()
-        self._workloads.settle(workload, is_adopted=not any(each.effect.fails for each in found))
-        yield from found
-
-    def _check_running(self, kind: JobAdapter, entry: Entry, workload: Entry | None) -> Iterator[Finding]:
-        subject = entry.subject
-        if not self._workloads.are_known:
-            problem = "it runs, and without its Workload nothing says whether Kueue admitted it"
-            yield Finding(Effect.NOT_CHECKED, subject, "", problem, "check the Workloads with it")
-        elif workload is None or not is_admitted(workload):
-            problem = "it runs with the queue label, but Kueue has not admitted it"
-            if kind.stop_mode == "delete":
-                problem += ", and a pod cannot be gated again"
-                yield Finding(
-                    Effect.LEAVES_QUOTA, subject, "", problem, "delete it, so that it is made anew and queued"
-                )
             else:
-                problem += ". It would be suspended and queued"
-                yield Finding(
-                    Effect.DIFFERENT, subject, "", problem, "remove the label if it must go on running"
-                )
-        elif (
-            is_group_member(entry.manifest)
-            and is_running(workload)
-            and self._workloads.is_dispatched(workload)
-        ):
-            yield _dispatched(subject)
-
-    def check_group(self, pods: list[Entry]) -> Iterator[Finding]:
-        kind = self._rules.registry.kinds[PODS.kind]
-        members = [each.manifest for each in pods if not cluster_native.is_finished(kind, each.manifest)]
-        workload = self._workloads.of(pods[0])
-        namespace, _, name = cluster_native.name_of(pods[0].manifest).split("/")
-        for each in self._rules.on_reading_group(kind, members) if len(members) > 1 else ():
-            self._workloads.settle(workload, is_adopted=False)
-            effect = Effect.LEAVES_QUOTA if is_admitted(workload) else Effect.NOT_QUEUED
-            subject = Subject("pod group", namespace, name, pods[0].source)
-            yield refusal(effect, subject, each, f"make its pods agree, or {_LET_END}")
-
-    def check_dispatched(self, service: Entry) -> Iterator[Finding]:
-        """A dispatched StatefulSet or LeaderWorkerSet may have no pods on the hub."""
-        workload = self._workloads.of(service)
-        if workload is not None and is_running(workload) and self._workloads.is_dispatched(workload):
-            self._workloads.settle(workload, is_adopted=False)
-            yield _dispatched(service.subject)
+                yield Finding(Effect.NEEDED, entry.subject, "", each, "make sure that the cluster has that")
 
 
 def _check_service(entry: Entry, faults: list[InvalidError]) -> Iterator[Finding]:
@@ -254,11 +193,6 @@ def _check_service(entry: Entry, faults: list[InvalidError]) -> Iterator[Finding
         problem = "its pod template lacks Kueue's marks, so it stays outside quota until it is next edited"
         remedy = "edit it at a good time, since that adds the marks and so replaces its pods"
         yield Finding(Effect.LEAVES_QUOTA, entry.subject, "spec", problem, remedy)
-
-
-def _dispatched(subject: Subject) -> Finding:
-    problem = "MultiKueue has sent it to a worker, and no group of pods can be adopted there"
-    return Finding(Effect.LEAVES_QUOTA, subject, "", problem, f"{_LET_END}, and create it again afterwards")
 
 
 def _is_labelled(item: Manifest) -> bool:

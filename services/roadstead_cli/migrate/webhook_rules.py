@@ -11,6 +11,7 @@ from roadstead.api.selectors import LabelSelector
 from roadstead.errors import InvalidError
 from roadstead.jobs import cluster_native
 from roadstead.jobs.adapter import JobAdapter
+from roadstead.jobs.kinds.pod import Pod
 from roadstead.jobs.paths import put, without
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.submission import Submission, local_queue_of
@@ -63,9 +64,9 @@ class HubRules:
         """What intake refuses of a job that the cluster has already, which is less."""
         return read_all(lambda given: self._read([given]), _as_reviewed(kind, item)).faults
 
-    def on_reading_group(self, kind: JobAdapter, pods: list[Manifest]) -> list[InvalidError]:
+    def on_reading_group(self, pods: list[Manifest]) -> list[InvalidError]:
         try:
-            self._read([_as_reviewed(kind, each, number) for number, each in enumerate(pods)])
+            self._read([_as_reviewed(Pod(), each, number) for number, each in enumerate(pods)])
         except InvalidError as error:
             return [error]
         return []

@@ -1,5 +1,6 @@
 """Standard output and error, through which no user's text can steer a terminal."""
 
+import io
 import os
 import re
 import stat
@@ -44,6 +45,8 @@ class _Escaping:
 
 def escape_output() -> None:
     """For the rest of the process, so that it covers argparse, log lines and tracebacks too."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may have letters that the locale lacks.
     sys.stdout, sys.stderr = (cast("TextIO", _Escaping(unescaped(each))) for each in (sys.stdout, sys.stderr))
 
 

@@ -10,7 +10,7 @@ from roadstead.jobs.serving_pods import with_marked_templates
 from roadstead_cli.arguments import parse_arguments
 from roadstead_cli.migrate import check as command
 from roadstead_cli.migrate.faults import read_all
-from tests.support import kinds
+from tests.support import kinds, processes
 from tests.support.external import workload
 from tests.support.manifests import (
     as_yaml,
@@ -27,6 +27,7 @@ from tests.support.manifests import (
 from tests.support.migration import Result, admitted, kueue_install, stored, workload_of
 
 KUEUE = "kueue.x-k8s.io/"
+ROLE = {f"{KUEUE}role-hash": "main"}
 RED_HAT = {"kueue.openshift.io/managed": "true"}
 PODS_TOO = configuration(integrations={"frameworks": ["batch/job", "pod", "deployment", "statefulset"]})
 
@@ -197,7 +198,7 @@ def test_what_kueue_runs_is_adopted_and_its_usage_is_shown(check):
     waiting, evicted, reserved = (
         stored(job(name, suspend=True)) for name in ("waiting", "evicted", "reserved")
     )
-    group = [stored(each) for each in kinds.pod_group("group", spec={"nodeName": "node"})]
+    group = [stored(each) for each in kinds.pod_group("group", spec={"nodeName": "node"}, annotations=ROLE)]
     child = stored(kinds.pod("child"), owner=running)
     result = check(
         *queues(),
@@ -213,37 +214,44 @@ def test_what_kueue_runs_is_adopted_and_its_usage_is_shown(check):
         admitted(stored(workload("external")), 3),
     )
     assert result.code == 0
-    assert result.names("different") == {"unadmitted", "job-running", "job-evicted", "job-reserved"}
+    assert result.names("different") == {"unadmitted", "job-running", "evicted", "reserved"}
     usage = {"clusterQueue": "main", "flavor": "default-flavor", "resource": "cpu"}
     assert result.usage == [usage | {"admitted": "9", "adopted": "8"}]
 
 
 def test_what_cannot_be_adopted_fails_the_check(check):
-    privileged, unlabelled = (
-        stored(job("privileged", pod={"hostPID": True})),
-        stored(job("unlabelled", queue=None)),
-    )
+    unreadable = stored(job("unreadable", labels={f"{KUEUE}max-exec-time-seconds": "0"}))
+    privileged = stored(job("privileged", pod={"hostPID": True}))
+    unlabelled = stored(job("unlabelled", queue=None))
     elastic = stored(job("elastic", annotations={f"{KUEUE}elastic-job": "true"}))
-    sent = stored(with_marked_templates(kinds.stateful_set("sent")))
-    group = [stored(each) for each in kinds.pod_group("group")]
-    away = [admitted(workload_of(sent), 1), admitted(workload_of(*group, name="group"), 1)]
+    sent, podless = (stored(with_marked_templates(kinds.stateful_set(name))) for name in ("sent", "podless"))
+    parent = {f"{KUEUE}pod-suspending-parent": "statefulset"}
+    pods = [stored(each, sent) for each in kinds.pod_group("service", annotations=ROLE | parent)]
+    away = [admitted(workload_of(podless), 1), admitted(workload_of(sent, name="service"), 1)]
     for each in away:
         each["status"]["clusterName"] = "east"
     sliced = workload("sliced")
     sliced["spec"]["podSets"][0]["topologyRequest"] = {"podSetSliceRequiredTopology": "rack"}
+    jobs = (unreadable, privileged, unlabelled, elastic)
     result = check(
         *queues(),
         PODS_TOO,
-        *(privileged, unlabelled, elastic, sent, *group, *away, stored(sliced)),
-        *(admitted(workload_of(each), 1) for each in (privileged, unlabelled, elastic)),
+        *(*jobs, sent, podless, *pods, *away, stored(sliced)),
+        *(admitted(workload_of(each), 1) for each in jobs),
         stored(job("stranded", suspend=True, pod={"hostPID": True})),
         stored(kinds.pod("ungated")),
         stored(kinds.deployment("unmarked")),
     )
-    assert result.code == 1 and result.names("not-queued") == {"stranded", "sliced"}
-    leaving = {"privileged", "unlabelled", "sent", "group-0", "group-1", "ungated", "unmarked"}
+    assert result.code == 1 and result.names("not-queued") == {"stranded", "sliced", "privileged"}
+    leaving = {"unreadable", "unlabelled", "service", "podless", "ungated", "unmarked"}
     assert result.names("leaves-quota") == leaving and result.names("refused") == {"elastic"}
-    assert [(each["admitted"], each["adopted"]) for each in result.usage] == [("5", "1")]
+    assert [(each["admitted"], each["adopted"]) for each in result.usage] == [("6", "2")]
+
+
+def test_the_pods_of_a_group_must_agree(check):
+    first, second = kinds.pod_group("group")
+    second["metadata"]["labels"][f"{KUEUE}queue-name"] = "other"
+    assert check(*queues(), first, second).names("not-queued") == {"group"}
 
 
 def test_the_usage_of_a_refused_queue_is_not_adopted(check):
@@ -294,3 +302,16 @@ def test_text_groups_alike_findings_and_escapes_what_users_wrote(check, run):
     assert code == 1 and len(text.splitlines()) < 60
     assert "and 35 more" in text and "35 more objects" in text and "Not ready" in text
     assert "\x1b" not in text and "\nforged" not in text
+
+
+def test_an_empty_export_is_an_error(check, tmp_path):
+    (tmp_path / "export.yaml").write_text("\n")
+    with pytest.raises(RoadsteadError, match=r"export\.yaml is empty"):
+        check(*queues(), flags=["-f", str(tmp_path / "export.yaml")])
+
+
+async def test_the_command_reads_standard_input_and_prints_any_name_in_any_locale():
+    env = processes.clean_env(PYTHONIOENCODING="ascii")
+    words = (*processes.ROADSTEAD, "migrate", "check", "-f", "-")
+    done = await processes.run(*words, stdin=as_yaml(flavor("caf\xe9")), env=env, check=False)
+    assert done.returncode == 1 and r"ResourceFlavor caf\xe9" in done.stdout
