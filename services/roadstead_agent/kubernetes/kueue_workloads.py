@@ -150,6 +150,10 @@ class KueueWorkloads:
         defaulted["metadata"]["namespace"] = job.namespace
         return kueue_objects.pod_sets_of(kind, defaulted, job, registry)
 
+    async def adopt(self, workload: Manifest, labels: dict[str, str]) -> None:
+        """Makes MultiKueue's copy of a Workload that of a run."""
+        await self._cache.merge(workload, {"metadata": {"labels": labels}})
+
     async def _roles(self, kind: JobAdapter, job: JobSummary, manifest: Manifest) -> list[Manifest] | str:
         """The pod sets of a Pod or a pod group, sorted by name as Kueue expects."""
         pods = {each.name: each.template for each in kind.pod_set_templates(manifest, self._agent.registry)}
