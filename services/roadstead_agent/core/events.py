@@ -55,6 +55,12 @@ class RequestChanged(msgspec.Struct, frozen=True):
     status: RequestStatus
 
 
+class ObjectExpected(msgspec.Struct, frozen=True):
+    """A local job is about to be marked as this run's, so its object is no orphan."""
+
+    key: str
+
+
 class ObjectFound(msgspec.Struct, frozen=True):
     """The cluster has an object of this run, perhaps left from before a restart."""
 
@@ -112,6 +118,7 @@ RunEvent = (
     | UnreadyCauseChanged
     | RunNodesChanged
     | RequestChanged
+    | ObjectExpected
     | ObjectFound
 )
 ClusterEvent = (

@@ -134,6 +134,8 @@ class AgentMachine(Machine):
                 self._runs.on_request(event.key, event.status)
             case events.CallFailed():
                 self._runs.on_call_failed(event.call, event.error, event.at)
+            case events.ObjectExpected():
+                self._runs.expected.add(event.key)
             case events.ObjectFound():
                 self._runs.on_found(event.key)
             case _:

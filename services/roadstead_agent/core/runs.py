@@ -71,6 +71,8 @@ class Runs:
         self.live: dict[str, Run] = {}
         """The runs that have work left, if only their clean-up."""
         self.dirty = DirtyKeys()
+        self.expected: set[str] = set()
+        """The runs of the local jobs that are being adopted."""
         self._cluster = cluster
         self._engine = engine
         self._admitter = admitter
@@ -152,6 +154,7 @@ class Runs:
     def resume_local(self, job: JobSummary, admission: Admission, members: Members | None) -> None:
         """A local job was admitted before the agent restarted."""
         assert job.source is not None
+        self.expected.discard(job.key)
         self.admit_local(job, members)
         self.on_report(
             job.key, 0, Report("starting", admission.at, job.source.uids[0], job=job, admission=admission)
@@ -189,7 +192,7 @@ class Runs:
         run = self.live.get(key)
         if key in self._dormant or (run is not None and run.phase in ENDED):
             self._activate(key)
-        elif run is None and self._has_replayed:
+        elif run is None and self._has_replayed and key not in self.expected:
             self._remove_orphan(key)
 
     def recover(self, entries: dict[str, JournalEntry], *, is_recovering: bool) -> None:
@@ -229,7 +232,7 @@ class Runs:
     def finish_replay(self) -> None:
         """Call it once every stored grant and report has been read, and the local jobs are known."""
         self._has_replayed = True
-        for key in self._found - self.live.keys() - self._dormant.keys():
+        for key in self._found - self.live.keys() - self._dormant.keys() - self.expected:
             self._remove_orphan(key)
         self._dormant = {key: each for key, each in self._dormant.items() if each is not RunPhase.DISCARDED}
 

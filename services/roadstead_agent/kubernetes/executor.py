@@ -265,8 +265,12 @@ class KubernetesExecutor:
     async def admit_in_place(self, key: str, admission: InPlaceAdmission) -> str:
         items = await admit_in_place(self._client.api, key, admission, self._registry)
         for item in items:
-            self._by_kind[admission.job.kind].driver.remember(item)
+            self.remember(admission.job.kind, item)
         return str(items[0]["metadata"]["uid"])
+
+    def remember(self, kind: str, item: Manifest) -> None:
+        """It has just been given a run's labels, which the watch may not show yet."""
+        self._by_kind[kind].driver.remember(item)
 
     async def adopt(self, key: str, request: AdoptionRequest, catalog: Catalog) -> Adopted:
         api, job, workload = self._client.api, request.job, None
@@ -281,7 +285,7 @@ class KubernetesExecutor:
             if key_of(item) != key:
                 marks = adoption.marks_for(kind, item, request, len(items))
                 item = await adoption.mark(api, kind, item, marks, keeps_kueue=self._kueue is not None)
-            self._by_kind[job.kind].driver.remember(item)
+            self.remember(job.kind, item)
         if workload is not None and self._kueue is None:
             await adoption.delete_workload(api, workload)
         return Adopted(items[0]["metadata"]["uid"], adoption.admission_on_worker(request, workload, catalog))

@@ -1,6 +1,7 @@
 """Takes over the jobs that a worker's Kueue has admitted, and that were submitted straight to the worker."""
 
 import time
+from collections.abc import Callable
 
 import msgspec
 
@@ -21,25 +22,30 @@ from roadstead.jobs.labels import (
     UNDO,
     finalizers_of,
     is_in_place,
+    key_of,
     run_labels,
 )
 from roadstead.jobs.registry import JobRegistry
-from roadstead.kube.api import KubeApi
 from roadstead.migration.kueue_workload import ORIGIN_LABEL
 from roadstead.migration.running_job import RunningJob, has_started, read_running
 from roadstead.protocol.records import run_key
 from roadstead.webhook.children import controller_of
 from roadstead_agent.core.local_groups import group_annotation
 from roadstead_agent.kubernetes.adoption import delete_workload, list_workloads, mark, without_kueues
-from roadstead_agent.kubernetes.client import path_of_item
+from roadstead_agent.kubernetes.client import WorkerClient, path_of_item
 
 
 class LocalAdoption:
     """Marks each as if this agent had admitted it, so that it is resumed as after a restart."""
 
-    def __init__(self, api: KubeApi, cluster: str) -> None:
-        self._api = api
-        self._cluster = cluster
+    def __init__(
+        self, client: WorkerClient, expect: Callable[[str], None], remember: Callable[[str, Manifest], None]
+    ) -> None:
+        """`expect` is given a run's key before its objects are marked, and `remember` each one after."""
+        self._api = client.api
+        self._cluster = client.cluster
+        self._expect = expect
+        self._remember = remember
         self._by_owner: dict[str, Manifest] = {}
 
     async def read_workloads(self) -> None:
@@ -66,10 +72,11 @@ class LocalAdoption:
             return items
         if has_started(kind, items, workload) and not all(map(is_in_place, items)):
             running = read_running(kind, items, workload, catalog, registry, time.time())
-            items = [
-                await mark(self._api, kind, each, marks, keeps_kueue=False) if marks else each
-                for each, marks in ((it, self._marks(kind, it, running, workload)) for it in items)
-            ]
+            for index, item in enumerate(items):
+                if marks := self._marks(kind, item, running, workload):
+                    self._expect(key_of({"metadata": marks}))
+                    items[index] = await mark(self._api, kind, item, marks, keeps_kueue=False)
+                    self._remember(kind.resource.kind, items[index])
         for index, item in enumerate(items):
             if (kept := without_kueues(finalizers_of(item))) != finalizers_of(item):
                 path = path_of_item(kind.cluster_resource, item)

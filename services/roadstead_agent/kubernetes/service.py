@@ -13,7 +13,7 @@ from roadstead.protocol.machine import Effect
 from roadstead.protocol.messages import CheckResult
 from roadstead_agent.agent import Agent, serve_elected
 from roadstead_agent.core.effects import PostEvent, SyncKueueWorkload
-from roadstead_agent.core.events import LocalObjectsChanged, NodesChanged
+from roadstead_agent.core.events import LocalObjectsChanged, NodesChanged, ObjectExpected
 from roadstead_agent.fencing import Fencer
 from roadstead_agent.kubernetes.client import WorkerClient
 from roadstead_agent.kubernetes.config_watch import UNKNOWN, WorkerConfigWatch
@@ -22,6 +22,7 @@ from roadstead_agent.kubernetes.executor import KubernetesExecutor
 from roadstead_agent.kubernetes.fence_backend import KubernetesFence
 from roadstead_agent.kubernetes.kueue_pods import KueueExecutor
 from roadstead_agent.kubernetes.kueue_workloads import KueueWorkloads
+from roadstead_agent.kubernetes.local_adoption import LocalAdoption
 from roadstead_agent.kubernetes.memory_backend import KubernetesMemory
 from roadstead_agent.kubernetes.node_watch import UNREAD, NodeWatch
 from roadstead_agent.kubernetes.queue_status import QueueStatusWriter
@@ -80,9 +81,10 @@ class _Leader:
         self._nodes = nodes
         self._config = config
         self._agent = Agent(settings, self._executor, bus, election, tasks, self._perform, self._check)
-        self._local = webhook and LocalJobWatch(
-            client.api, client.cluster, webhook, self._on_local_objects, tasks
+        adoption = LocalAdoption(
+            client, lambda key: self._agent.deliver(ObjectExpected(key)), self._executor.remember
         )
+        self._local = webhook and LocalJobWatch(client.api, webhook, adoption, self._on_local_objects, tasks)
 
     async def run(self, fencer: Fencer, membership: Membership) -> None:
         agent, tasks, config = self._agent, self._tasks, self._config.current

@@ -71,8 +71,8 @@ class LocalJobWatch:
     def __init__(
         self,
         api: KubeApi,
-        cluster: str,
         webhook: LocalWebhook,
+        adoption: LocalAdoption,
         deliver: Callable[[str, list[Manifest]], None],
         tasks: asyncio.TaskGroup,
     ) -> None:
@@ -80,7 +80,7 @@ class LocalJobWatch:
         self.queue = WorkQueue("queue", self._reconcile, report=lambda name, why: self.jobs.warn(name, why))
         self.jobs: ClusterNativeJobs = ClusterNativeJobs(api, tasks.create_task, self.queue.add)
         self._webhook = webhook
-        self._adoption = LocalAdoption(api, cluster)
+        self._adoption = adoption
         self._adopting = asyncio.Lock()
         self._has_adopted = False
         self._deliver = deliver
