@@ -23,9 +23,7 @@ _CONTEXT.set_forkserver_preload(
         # The rest are otherwise imported on first use.
         "roadstead.client.transport",
         "httpcore2",
-        "lightkube.models.apps_v1",
-        "lightkube.models.batch_v1",
-        "lightkube.models.resource_v1",
+        "tests.support.preloaded",
         *(
             f"roadstead_cli.commands.{each}"
             for each in ("apply", "delete", "describe", "get", "jobs", "logs")
