@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from roadstead.api.catalog import Catalog
 from roadstead.api.kueue.configuration import WaitForPodsReady
 from roadstead.errors import RestartRequiredError
 from roadstead.fleet.clusters import ClusterIndex
@@ -675,6 +676,10 @@ class DispatchMachine(Machine):
         return {
             name: ClusterView(each.connected) for name, each in self._dispatcher.connections.clusters.items()
         }
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._objects.catalog
 
     @property
     def index(self) -> ClusterIndex:

@@ -8,6 +8,12 @@ from roadstead.fleet.clusters import ClusterIndex
 from roadstead.protocol.machine import Span, SpanName
 from roadstead.protocol.nodes import NODE_FAILURE, PROVISIONING_FAILED
 from roadstead.protocol.records import CLUSTER_LOST, PODS_READY_TIMEOUT
+from roadstead.telemetry.local_queues import (
+    LocalQueueCounter,
+    LocalQueueWaits,
+    local_queue_labels,
+    read_counters,
+)
 from roadstead.telemetry.metrics import WAIT_BUCKETS, gauge, series
 from roadstead_dispatch.machine import DispatchMachine
 
@@ -35,26 +41,49 @@ _EVICTED = Counter(
 )
 _FINISHED = Counter("kueue_finished_workloads", "Jobs that have succeeded or failed.", _BY_CLASS)
 _ENDED = Counter("roadstead_ended_attempts", "Attempts that have ended on a cluster.", ("cluster", "outcome"))
+_LOCAL_ADMITTED = LocalQueueCounter("admitted_workloads", "Times that a job has been granted to a cluster.")
+_LOCAL_WAITED = LocalQueueWaits(
+    "admission_wait_time_seconds", "From a job's submission or requeuing until it had a cluster."
+)
+_LOCAL_CHECKED = LocalQueueWaits(
+    "admission_checks_wait_time_seconds", "From when a job had quota until it had a cluster."
+)
+_LOCAL_EVICTED = LocalQueueCounter(
+    "evicted_workloads",
+    "Times that a job has given back its quota without a result.",
+    "reason",
+    "underlying_cause",
+)
+_LOCAL_FINISHED = LocalQueueCounter("finished_workloads", "Jobs that have succeeded or failed.")
 
 
 def count(span: Span, now: float) -> None:
-    attributes = span.attributes
+    attributes, local = span.attributes, local_queue_labels(span)
     labels = attributes["cluster_queue"], attributes["priority_class"]
     if span.name == SpanName.OFFER:
         series(_ADMITTED, *labels).inc()
-        series(_WAITED, *labels).observe(float(attributes["waited_seconds"]))
-        series(_CHECKED, *labels).observe(max(0.0, now - span.since))
+        series(_WAITED, *labels).observe(waited := float(attributes["waited_seconds"]))
+        series(_CHECKED, *labels).observe(checked := max(0.0, now - span.since))
+        _LOCAL_ADMITTED.add(local)
+        _LOCAL_WAITED.add(local, waited)
+        _LOCAL_CHECKED.add(local, checked)
         return
     if attributes["cluster"]:
         series(_ENDED, attributes["cluster"], attributes["outcome"]).inc()
     if span.name == SpanName.FINISH:
         series(_FINISHED, *labels).inc()
+        _LOCAL_FINISHED.add(local)
     elif (reason := attributes["reason"]) != "Deleted":
         is_known = attributes["by"] == "manager" or reason in _WORKERS_REASONS
-        series(_EVICTED, *labels, reason if is_known else "EvictedOnWorker", attributes["cause"]).inc()
+        why = str(reason if is_known else "EvictedOnWorker"), str(attributes["cause"])
+        series(_EVICTED, *labels, *why).inc()
+        _LOCAL_EVICTED.add((*local, *why))
 
 
 def read_gauges(machine: DispatchMachine) -> Iterator[Metric]:
+    yield from read_counters(
+        machine.catalog, _LOCAL_ADMITTED, _LOCAL_WAITED, _LOCAL_CHECKED, _LOCAL_EVICTED, _LOCAL_FINISHED
+    )
     clusters = machine.clusters()
     yield gauge(
         "roadstead_cluster_connected",

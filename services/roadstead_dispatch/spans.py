@@ -12,6 +12,7 @@ def span_of(attempt: Attempt, before: Attempt | None, workload: WorkloadRecord |
         "attempt": attempt.number,
         "cluster": attempt.cluster,
         "cluster_queue": attempt.admission.queue,
+        "local_queue": workload.queue if workload else "",
         "priority_class": workload.priority_class if workload else "",
     }
     if (ending := attempt.ending) is None:

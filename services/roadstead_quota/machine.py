@@ -14,6 +14,7 @@ from roadstead.errors import RestartRequiredError
 from roadstead.fleet.automated_quota import AutomatedQuotas
 from roadstead.fleet.clusters import ClusterIndex
 from roadstead.fleet.eligibility import ClusterEligibility
+from roadstead.fleet.queue_status import CountedReservation
 from roadstead.protocol.attempt_state import attempt_state, next_attempt_number
 from roadstead.protocol.machine import DirtyKeys, Effect, Input, Machine, Span, Write
 from roadstead.protocol.records import (
@@ -34,7 +35,7 @@ from roadstead_quota.backoffs import Backoffs, Pauses, unready_clusters
 from roadstead_quota.ledger import LedgerWriter, inherited_reservation, reservation_of
 from roadstead_quota.moves import Moves
 from roadstead_quota.pacing import Pacing
-from roadstead_quota.totals import CountedReservation, ReservationTotals
+from roadstead_quota.totals import ReservationTotals
 from roadstead_quota.trials import Trials
 
 log = logging.getLogger(__name__)

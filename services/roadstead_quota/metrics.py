@@ -9,6 +9,12 @@ from roadstead.admission.cache.hierarchy import CohortNode, QueueNode
 from roadstead.api.parsing.quantity import parse_amount
 from roadstead.fleet.queue_status import Tally
 from roadstead.protocol.machine import Span, SpanName
+from roadstead.telemetry.local_queues import (
+    LocalQueueCounter,
+    LocalQueueWaits,
+    local_queue_labels,
+    read_counters,
+)
 from roadstead.telemetry.metrics import WAIT_BUCKETS, amount_sample, gauge, series
 from roadstead_quota.local_queue_metrics import read_local_queues
 from roadstead_quota.machine import QuotaMachine
@@ -27,6 +33,10 @@ _WAITED = Histogram(
 _PREEMPTED = Counter(
     "kueue_preempted_workloads", "Jobs that were picked as victims.", ["preempting_cluster_queue", "reason"]
 )
+_LOCAL_RESERVED = LocalQueueCounter("quota_reserved_workloads", "Times that a job has been given quota.")
+_LOCAL_WAITED = LocalQueueWaits(
+    "quota_reserved_wait_time_seconds", "From a job's submission or requeuing until it had quota."
+)
 
 
 def count(span: Span, now: float) -> None:
@@ -36,7 +46,9 @@ def count(span: Span, now: float) -> None:
     else:
         labels = attributes["cluster_queue"], attributes["priority_class"]
         series(_RESERVED, *labels).inc()
-        series(_WAITED, *labels).observe(max(0.0, now - span.since))
+        series(_WAITED, *labels).observe(waited := max(0.0, now - span.since))
+        _LOCAL_RESERVED.add(local := local_queue_labels(span))
+        _LOCAL_WAITED.add(local, waited)
 
 
 def read_gauges(machine: QuotaMachine) -> Iterator[Metric]:
@@ -46,6 +58,7 @@ def read_gauges(machine: QuotaMachine) -> Iterator[Metric]:
     yield from _holding(queues, tallies)
     yield from _limits(queues)
     yield from read_local_queues(machine)
+    yield from read_counters(machine.engine.catalog, _LOCAL_RESERVED, _LOCAL_WAITED)
     yield gauge(
         "kueue_cluster_queue_status",
         "1 for the status that the queue has.",

@@ -12,6 +12,7 @@ def reserved(workload: WorkloadRecord, last: Attempt | None, admission: Admissio
     attributes: dict[str, str | float] = {
         "attempt": next_attempt_number(last),
         "cluster_queue": admission.queue,
+        "local_queue": workload.queue,
         "priority_class": workload.priority_class,
     }
     since = waiting_since(workload, last)

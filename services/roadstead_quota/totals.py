@@ -4,8 +4,6 @@ from collections.abc import Callable
 
 from roadstead.fleet.queue_status import CountedReservation, Tallies
 
-__all__ = ["CountedReservation", "ReservationTotals"]
-
 
 class ReservationTotals:
     """Keeps a `Tally` of the reservations in each queue.

@@ -160,7 +160,12 @@ def _check_metadata(kind: str, metadata: Metadata) -> Metadata:
 
 
 def _drop_process_settings(fields: Manifest) -> list[str]:
+    metrics = fields.get("metrics")
     dropped = [field for field in configuration.PROCESS_FIELDS if fields.pop(field, None) is not None]
+    if isinstance(metrics, dict) and (kept := metrics.get("localQueueMetrics")) is not None:
+        fields["metrics"] = {"localQueueMetrics": kept}
+        position = dropped.index("metrics")
+        dropped[position : position + 1] = [f"metrics.{key}" for key in metrics if key != "localQueueMetrics"]
     if not dropped:
         return []
     return [f"these only configure Kueue's own process and were left out: {', '.join(dropped)}"]

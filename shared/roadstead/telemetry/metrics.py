@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any
 
 from prometheus_client import REGISTRY, Counter, Gauge, Metric, disable_created_metrics, generate_latest
-from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
@@ -15,6 +14,9 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 # Kueue's buckets, with three more in front for waits of under a second.
 WAIT_BUCKETS = (0.01, 0.05, 0.25, 1.0, *(2.5 * 2**power for power in range(15)))
+
+SampleValue = tuple[str, tuple[str, ...], float]
+"""The suffix of a sample's name, its labels' values, and its value."""
 
 BUILD = Gauge("roadstead_build_info", "Always 1.", ["service", "version"])
 LEADING = Gauge("roadstead_leading", "1 while this process holds the post's lease.", ["post"])
@@ -30,7 +32,7 @@ def series(metric: MetricWrapperBase, *labels: str | float) -> Any:
 def gauge(
     name: str, summary: str, labels: tuple[str, ...], values: Iterable[tuple[tuple[str, ...], float]]
 ) -> Metric:
-    return _Gauge(name, summary, labels, list(values))
+    return DeferredMetric(name, summary, "gauge", labels, (("", *each) for each in list(values)))
 
 
 def amount_sample(
@@ -41,18 +43,19 @@ def amount_sample(
     return (*labels, flavor, resource), amount / (1000 if resource == "cpu" else 1)
 
 
-class _Gauge(GaugeMetricFamily):
+class DeferredMetric(Metric):
     """Its values are read at once. Making samples of them takes far longer, so that waits for `complete`."""
 
     def __init__(
-        self, name: str, summary: str, labels: tuple[str, ...], values: list[tuple[tuple[str, ...], float]]
+        self, name: str, summary: str, kind: str, labels: tuple[str, ...], values: Iterable[SampleValue]
     ) -> None:
-        super().__init__(name, summary, labels=labels)
+        super().__init__(name, summary, kind)
+        self._labels = labels
         self._values = values
 
     def complete(self) -> Metric:
-        for label_values, value in self._values:
-            self.add_metric(label_values, value)
+        for suffix, label_values, value in self._values:
+            self.add_sample(self.name + suffix, dict(zip(self._labels, label_values, strict=False)), value)
         return self
 
 
@@ -80,5 +83,5 @@ def exposing(read: Callable[[], Iterable[Metric]]) -> Iterator[None]:
 async def render_metrics() -> bytes:
     """They are read on the loop, and written in a thread: 500 queues make tens of thousands of lines."""
     families = list(REGISTRY.collect())
-    whole = (each.complete() if isinstance(each, _Gauge) else each for each in families)
+    whole = (each.complete() if isinstance(each, DeferredMetric) else each for each in families)
     return await asyncio.to_thread(generate_latest, _Reading(lambda: whole))

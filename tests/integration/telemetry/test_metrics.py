@@ -15,7 +15,15 @@ from prometheus_client.parser import text_string_to_metric_families
 from roadstead.status_server import serve_status
 from roadstead.telemetry import loop_lag
 from tests.support.fleet import Fleet
-from tests.support.manifests import ROOT, as_yaml, cluster_queue, job, local_queue, priority_class
+from tests.support.manifests import (
+    ROOT,
+    as_yaml,
+    cluster_queue,
+    configuration,
+    job,
+    local_queue,
+    priority_class,
+)
 from tests.support.ports import free_port
 from tests.support.processes import ROADSTEAD, run, until
 from tests.support.tools import promtool_program
@@ -95,6 +103,21 @@ async def test_every_service_tells_what_happened_in_metrics_that_promtool_accept
     )
     assert total("kueue_evicted_workloads_total", cluster_queue="main", reason="Preempted") == 1
     assert total("kueue_finished_workloads_total") == 1
+    local = {"name": "main", "namespace": "default"}
+
+    def of_local_queue(name, **labels):
+        return sum(
+            each.value
+            for each in samples
+            if each.name == f"kueue_local_queue_{name}" and (local | labels).items() <= each.labels.items()
+        )
+
+    assert of_local_queue("quota_reserved_workloads_total") == of_local_queue("admitted_workloads_total") == 3
+    for wait in ("admission", "admission_checks", "quota_reserved"):
+        assert of_local_queue(f"{wait}_wait_time_seconds_bucket", le="40960.0") == 3
+        assert of_local_queue(f"{wait}_wait_time_seconds_count", priority_class="high") == 1
+    assert of_local_queue("evicted_workloads_total", reason="Preempted") == 1
+    assert of_local_queue("finished_workloads_total") == 1
     assert (
         total("roadstead_leading", post="quota") == total("roadstead_cluster_connected", cluster="east") == 1
     )
@@ -110,6 +133,12 @@ async def test_every_service_tells_what_happened_in_metrics_that_promtool_accept
         f"roadstead_cluster_{each}" for each in ("nominal_quota", "node_allocatable", "node_other_usage")
     }
     assert used - of_nodes <= {each.name for each in samples} and of_nodes <= used
+
+    async def has_no_local_queue():
+        return not [each for each in await watched.samples() if each.name.startswith("kueue_local_queue_")]
+
+    await watched.apply(configuration(metrics={"localQueueMetrics": {"enable": False}}))
+    await until(has_no_local_queue)
 
 
 async def test_every_service_asks_for_the_token_and_takes_a_new_one_without_a_restart(tmp_path, nats):

@@ -96,3 +96,12 @@ def test_an_agent_counts_dispatched_and_local_jobs_in_its_own_queues():
 
     world.end("sent")
     assert figures() == [(0, 2, 2, "4"), (0, 2, 2, "4")]
+
+
+def test_the_configuration_chooses_the_local_queues_that_have_metrics():
+    chosen = {"enable": True, "localQueueSelector": {"matchLabels": {"metrics": "yes"}}}
+    labelled = local_queue("a", "main")
+    labelled["metadata"]["labels"] = {"metrics": "yes"}
+    settings = configuration(metrics={"bindAddress": ":8443", "localQueueMetrics": chosen})
+    world = PromptWorld({"east": 100}, settings, cluster_queue(), labelled, local_queue("b", "main"))
+    assert gauges(world, "a") and not gauges(world, "b")

@@ -185,6 +185,17 @@ class Readiness(Partial, frozen=True):
     one_at_a_time: bool = False
 
 
+class LocalQueueMetrics(Strict, frozen=True):
+    """As in Kueue, `enable` is false if the section is there and leaves it out."""
+
+    enable: bool = False
+    local_queue_selector: LabelSelector = LabelSelector()
+
+
+class MetricsSettings(Strict, frozen=True):
+    local_queue_metrics: LocalQueueMetrics = LocalQueueMetrics(enable=True)
+
+
 class Configuration(Strict, frozen=True):
     """The settings that apply to every queue, such as fair sharing and timeouts."""
 
@@ -194,6 +205,7 @@ class Configuration(Strict, frozen=True):
     integrations: Integrations = Integrations()
     multi_kueue: MultiKueueSettings = MultiKueueSettings()
     resources: ResourceSettings = ResourceSettings()
+    metrics: MetricsSettings = MetricsSettings()
     feature_gates: dict[str, bool] = {}
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector = LabelSelector()
@@ -222,6 +234,8 @@ def check_configuration(settings: Configuration) -> list[str]:
     _ = settings.readiness, retention.finished_seconds, retention.deactivated_seconds
     check_lost_seconds(settings.multi_kueue.lost_seconds, "multiKueue.workerLostTimeout")
     settings.managed_jobs_namespace_selector.check("managedJobsNamespaceSelector")
+    selector = settings.metrics.local_queue_metrics.local_queue_selector
+    selector.check("metrics.localQueueMetrics.localQueueSelector")
     notes += _check_frameworks(settings)
     _check_transformations(settings.resources.transformations)
     _check_device_classes(settings.resources.device_class_mappings)
