@@ -121,5 +121,5 @@ def test_each_gate_is_taken_as_its_row_says():
             assert is_refused(read_object, opposite, gate) == (other == "Refused")
             if other == "Ignored":
                 assert any(gate in note for note in read_object(opposite).notes) == (state != "No effect")
-    assert listed == feature_gates.KNOWN - {feature_gates.DISABLE_PODS_READY}
+    assert listed == feature_gates.KNOWN - feature_gates.FOLLOWED
     assert is_refused(read_object, configuration(featureGates={"PartialAdmision": True}), "PartialAdmision")

@@ -12,6 +12,7 @@ from typing import Any
 from prometheus_client import Metric
 
 from roadstead.api.catalog import Catalog
+from roadstead.api.kueue.feature_gates import LOCAL_QUEUE_METRICS
 from roadstead.api.objects import ConfigObject
 from roadstead.protocol.machine import Span
 from roadstead.telemetry.metrics import WAIT_BUCKETS, DeferredMetric, SampleValue
@@ -26,7 +27,7 @@ Labels = tuple[str, ...]
 def measured_local_queues(catalog: Catalog) -> list[ConfigObject]:
     """The LocalQueues that have metrics."""
     wanted = catalog.settings.metrics.local_queue_metrics
-    if not (wanted.enable and catalog.settings.feature_gates.get("LocalQueueMetrics", True)):
+    if not (wanted.enable and catalog.settings.feature_gates.get(LOCAL_QUEUE_METRICS, True)):
         return []
     return [
         it for it in catalog.every("LocalQueue") if wanted.local_queue_selector.matches(it.metadata.labels)

@@ -55,10 +55,10 @@ def test_a_hubs_job_keeps_its_counters_and_start_time_from_one_attempt_to_the_ne
     assert [each["type"] for each in status["conditions"]] == ["Suspended", "SuccessCriteriaMet", "Complete"]
 
 
-def test_a_hubs_pod_gets_only_its_result():
+def test_a_hubs_pod_whose_agent_reports_no_pods_gets_only_its_result():
     item = {"status": {"phase": "Pending", "qosClass": "Burstable"}}
     assert on_the_hub("Pod", item, None) is on_the_hub("Pod", item, GRANTED, {"phase": "Running"}) is None
-    assert on_the_hub("Pod", item, FAILED) == {"phase": "Failed", "qosClass": "Burstable", "message": ""}
+    assert on_the_hub("Pod", item, FAILED) == {"phase": "Failed", "qosClass": "Burstable", "conditions": []}
 
 
 def test_a_workers_status_is_copied_but_its_result_waits_for_the_attempt_to_end():

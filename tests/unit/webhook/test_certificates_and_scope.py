@@ -67,7 +67,7 @@ def test_kueues_configuration_narrows_or_widens_the_managed_namespaces():
 def test_the_default_that_its_crd_gives_does_not_keep_a_train_job_from_being_sent_away():
     job = kinds.train("train")
     job["spec"]["managedBy"] = "trainer.kubeflow.org/trainjob-controller"
-    review = Review(SimpleNamespace(runs_elsewhere=lambda namespace, queue: True), TrainJob())
+    review = Review(SimpleNamespace(catalog=None, runs_elsewhere=lambda namespace, queue: True), TrainJob())
     assert review.suspended(job, has_default_queue=False)["spec"]["managedBy"] == MANAGED_BY
 
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from roadstead.errors import InvalidError
 
 DISABLE_PODS_READY = "DisableWaitForPodsReady"
+LOCAL_QUEUE_METRICS = "LocalQueueMetrics"
+FOLLOWED = frozenset({DISABLE_PODS_READY, LOCAL_QUEUE_METRICS})
 
 ALWAYS_ON = frozenset(
     {
@@ -79,7 +81,6 @@ WITHOUT_EFFECT = frozenset(
         "FlavorFungibilityPreserveScanProgress",
         "KueueDRARejectWorkloadsWhenDRADisabled",
         "LWSImmutableGroupSize",
-        "LocalQueueMetrics",
         "MetricForWorkloadCreationLatency",
         "MetricsForCohorts",
         "MultiKueueClusterProfile",
@@ -112,7 +113,7 @@ WITHOUT_EFFECT = frozenset(
         "WorkloadValidationForPodSetMetadata",
     }
 )
-KNOWN = ALWAYS_ON | ON_REGARDLESS | ALWAYS_OFF | OFF_REGARDLESS | WITHOUT_EFFECT | {DISABLE_PODS_READY}
+KNOWN = ALWAYS_ON | ON_REGARDLESS | ALWAYS_OFF | OFF_REGARDLESS | WITHOUT_EFFECT | FOLLOWED
 
 
 def check_gates(gates: Mapping[str, bool]) -> list[str]:
