@@ -241,7 +241,8 @@ class DispatchMachine(Machine):
         if workload and workload.group and attempt and attempt.key == key and attempt.ending is None:
             revision = grant.members.revision if grant and grant.members else 0
             # One that has been revoked must never be granted again.
-            self._group_grants[key] = (seq, revision if not grant or grant.state == "granted" else math.inf)
+            is_revoked = grant is not None and grant.state != "granted"
+            self._group_grants[key] = (0, math.inf) if is_revoked else (seq, revision)
         if grant is not None and grant.state == "discarded":
             self._sweeper.note_answered(subject)
         self._dirty.add(uid)

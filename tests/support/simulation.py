@@ -273,7 +273,7 @@ class World:
             jobs.setdefault(key, [call.manifest["metadata"]["name"], "suspended"])
             self.created[jobs[key][0]] = call.manifest
             result = f"object-{key}"
-        elif call.action == "start":
+        elif call.action in ("start", "update"):
             if jobs[key][1] == "suspended":
                 jobs[key][1] = "running"
                 self.starts[key] += 1
