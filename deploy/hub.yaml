@@ -57,6 +57,10 @@ rules:
   resources: [addonplacementscores, managedclusters, managedclustersets, managedclustersetbindings, placements,
     placementdecisions]
   verbs: [get, list, watch]
+# Services, for their admission gates, and to report one whose pods are not queued.
+- apiGroups: [apps, leaderworkerset.x-k8s.io]
+  resources: [deployments, statefulsets, leaderworkersets]
+  verbs: [list, watch]
 # Owners of jobs and pods, to tell the children of a queued job. Add any other kind that stands between them.
 - apiGroups: [batch, apps, leaderworkerset.x-k8s.io]
   resources: [cronjobs, deployments, replicasets, statefulsets, leaderworkersets]

@@ -52,7 +52,8 @@ class LocalGroup:
             # The oldest come first, and have ended if a later one has replaced them.
             for pod in cluster_groups.by_age(pods):
                 key, name, uid = annotations_of(pod)[MEMBER], pod["metadata"]["name"], pod["metadata"]["uid"]
-                members = members.joined_by(key, name, uid, _read(registry, pod).pod_sets[0], stored.pod_sets)
+                own = cluster_groups.as_member(pod, _read(registry, pod))
+                members = members.joined_by(key, name, uid, own, stored.pod_sets)
                 if ending := cluster_groups.ending_of(pod):
                     members = members.with_endings({key: ending})
         except (msgspec.DecodeError, InvalidError, KeyError):

@@ -1,7 +1,7 @@
 """Runs bare Pods and pod groups: creates them gated, lifts the gate to start, and deletes them to stop."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -29,7 +29,6 @@ from roadstead.jobs.pod_set import with_gate
 from roadstead.jobs.registry import BUILT_IN_KINDS
 from roadstead.kube.finalizers import remove_finalizer
 from roadstead_agent.executor import (
-    ENLARGED,
     FINISHED,
     CannotRunError,
     InPlaceAdmission,
@@ -52,6 +51,14 @@ from roadstead_agent.kubernetes.pod_status import (
 )
 from roadstead_agent.kubernetes.run_pods import RunPods
 from roadstead_agent.kubernetes.size_check import SizeCheck
+
+
+@contextmanager
+def _noting(refusals: list[CannotRunError]) -> Iterator[None]:
+    try:
+        yield
+    except CannotRunError as error:
+        refusals.append(error)
 
 
 class PodDriver:
@@ -251,22 +258,30 @@ class PodDriver:
             await self._client.api.delete(path, uid=uid)
             if old.result:
                 await remove_finalizer(self._client.api, path, uid)
+        refusals: list[CannotRunError] = []
+        due: list[Manifest] = []
+        for member in [] if state.observation().interrupted else state.to_start:
+            with _noting(refusals):
+                if pod := present.get(member) or await self._add_member(key, member, manifest, in_place):
+                    await supply(present.setdefault(member, pod))
+                    due.append(pod)
         try:
-            for member in [] if state.observation().interrupted else state.to_start:
-                pod = present.get(member) or await self._add_member(key, member, manifest, in_place)
-                if pod is not None:
-                    await supply(pod)
-                    live = [each for each in (present | {member: pod}).values() if may_be_running(each)]
-                    SizeCheck(self._observer).check_pods(key, live)
-                    await self._lift_gate(present.setdefault(member, pod))
+            if due:
+                to_run = state.members.to_run
+                counted = (pod for at, pod in present.items() if at in to_run or phase_of(pod))
+                SizeCheck(self._observer).check_pods(key, list(filter(may_be_running, counted)))
         except CannotRunError as error:
-            if error.observation.reason != ENLARGED:
-                raise RoadsteadError(str(error)) from None
             self._observer.observed(key, replace(error.observation, outcome=None, interrupted=True))
+            return
+        for pod in due:
+            with _noting(refusals):
+                await self._lift_gate(pod)
         known = self._known.get(key, {})
         for member in [at for at, pod in known.items() if pod.is_gone and at not in state.given.by_id]:
             del known[member]
         self._tell(key)
+        if refusals:
+            raise RoadsteadError(str(refusals[0]))
 
     async def _add_member(
         self, key: str, member: str, manifest: Manifest, in_place: InPlaceAdmission | None

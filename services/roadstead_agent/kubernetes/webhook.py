@@ -9,11 +9,13 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.errors import InvalidError, RoadsteadError
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.jobs import cluster_native
+from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.labels import is_in_place, labels_of
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.submission import Submission
 from roadstead.kube.api import KubeApi
 from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
+from roadstead.kube.service_watch import ServiceWatch
 from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
 from roadstead.migration.kueue_workload import ORIGIN_LABEL
@@ -79,6 +81,7 @@ class LocalJobWatch:
         self.webhook_server = webhook.webhook_server
         self.queue = WorkQueue("queue", self._reconcile, report=lambda name, why: self.jobs.warn(name, why))
         self.jobs: ClusterNativeJobs = ClusterNativeJobs(api, tasks.create_task, self.queue.add)
+        self._services = ServiceWatch(api, self.jobs, self._covers, self.queue.add)
         self._webhook = webhook
         self._adoption = adoption
         self._adopting = asyncio.Lock()
@@ -91,12 +94,16 @@ class LocalJobWatch:
         self._tasks.create_task(self._register())
         self.jobs.configure(self._webhook.registry)
         await self.jobs.synced()
+        await self._services.open(self._tasks)
         self._tasks.create_task(self.queue.run())
         await self.queue.settled()
 
     def reconfigure(self) -> None:
         self.jobs.configure(self._webhook.registry)
         self.queue.add_all(self.jobs.names)  # A namespace may have come under the queue.
+
+    def _covers(self, kind: JobAdapter, namespace: str) -> bool:
+        return not self._webhook.is_beside_kueue and self.webhook_server.covers(kind, namespace)
 
     async def _register(self) -> None:
         await self.webhook_server.listening.wait()
@@ -132,9 +139,10 @@ class LocalJobWatch:
         assert kind is not None
         items = [item for item in items if ORIGIN_LABEL not in labels_of(item)]  # The hub has those.
         # Beside Kueue the waiting jobs are its own, and those that it has started must not be suspended.
-        if self._webhook.is_beside_kueue or not self.webhook_server.covers(kind, name.partition("/")[0]):
+        if not self._covers(kind, name.partition("/")[0]):
             items = list(filter(is_in_place, items))
         else:
+            items = await self._services.with_gates_followed(items)
             try:
                 items = await self._adoption.adopt(kind, items, self._webhook.catalog, self._webhook.registry)
             except InvalidError as error:

@@ -54,7 +54,7 @@ class Jobs:
             item
         ):  # Roadstead runs it, or another cluster's Kueue.
             return
-        if self._is_child(entry) or (kind is not None and self._rules.scope.is_external(kind)):
+        if self._is_child(entry) or (kind is not None and self._rules.scope.is_left_to_others(kind)):
             return
         if kind is not None:
             yield from check_marks(entry)

@@ -23,6 +23,7 @@ from roadstead.jobs.serving_pods import Parent, group_parent
 from roadstead.jobs.submission import Submission
 from roadstead.kube.api import KubeApi
 from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
+from roadstead.kube.service_watch import ServiceWatch
 from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
 from roadstead.migration.running_job import has_started, not_adopted, read_running
@@ -69,6 +70,7 @@ class JobController:
         self._view = store.view
         self._tasks = tasks
         self._jobs = ClusterNativeJobs(api, tasks.create_task, self._on_change, self._has_external_owner)
+        self._services = ServiceWatch(api, self._jobs, webhook_server.covers, self.queue.add)
         self.status_controller = StatusController(api, store, self._jobs, self.queue.add)
         self.external = ExternalController(api, store, self.status_controller.hub_workload)
         self.deactivated = DeactivatedJobs(api, store.view, self._jobs)
@@ -94,6 +96,7 @@ class JobController:
         await self.external.open(self._tasks)
         self._jobs.configure(self._view.registry)
         await self._jobs.synced()
+        await self._services.open(self._tasks)
         await self.status_controller.open(self._tasks)
 
     async def recover(self) -> None:
@@ -307,7 +310,10 @@ class JobController:
             parent = Parent.parse(workload.source.parent)
             is_wanted = parent.wants(workload.name, await self._jobs.parent(parent, workload.namespace))
             self._not_queued.add(workload.key)  # No watch shows that its parent has been scaled or deleted.
-        changed, left_out = pod_groups.follow(state, pods, self._read_member, is_wanted=is_wanted)
+        worker = self._view.clusters.workers.get(state.cluster) if state.was_granted else None
+        changed, left_out = pod_groups.follow(
+            state, pods, self._read_member, is_wanted=is_wanted, agent=worker.record if worker else None
+        )
         if changed is None:
             return False
         if changed is not workload:
@@ -358,11 +364,7 @@ class JobController:
             and workload.gates
             and _is_same_job(workload, items)
         ):
-            gates = gates_of_objects(items)
-            if workload.source and workload.source.parent:  # The pods got their gates from it.
-                parent = await self._jobs.parent(Parent.parse(workload.source.parent), workload.namespace)
-                gates = tuple(each for each in gates if parent is None or each in gates_of_objects([parent]))
-                self._not_queued.add(name)  # No watch shows its edits.
+            gates = gates_of_objects(await self._services.with_gates_followed(items))
             await self._store.revise(workload.uid, lambda state: replace(state.workload, gates=gates))
 
     async def _reprioritize(self, workload: WorkloadRecord, items: list[Manifest]) -> bool:

@@ -2,13 +2,15 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from roadstead.api import meta
-from roadstead.api.parsing.documents import Manifest
+from roadstead.api.parsing.documents import MAX_MANIFEST_BYTES, Manifest
 from roadstead.api.resources import BY_KIND
 from roadstead.errors import InvalidError
 from roadstead.jobs import cluster_groups, cluster_native
@@ -17,8 +19,14 @@ from roadstead.jobs.labels import labels_of
 from roadstead.jobs.members import Members
 from roadstead.jobs.submission import Submission, with_labels
 from roadstead.protocol.attempt_state import Phase
-from roadstead.protocol.records import WorkloadRecord
+from roadstead.protocol.records import ClusterRecord, WorkloadRecord
 from roadstead_intake.store.workload_state import WorkloadState
+
+_NO_ROOM = (
+    f"the gated pods of a group may take {MAX_MANIFEST_BYTES // 1024} KiB together, so it waits for room"
+)
+# The group's own annotations are those of its first pod, which may have more than the others.
+_SLACK_BYTES = 1024
 
 
 class GroupChange(NamedTuple):
@@ -39,14 +47,24 @@ def keeps_its_pod_sets(state: WorkloadState) -> bool:
 
 
 def follow(
-    state: WorkloadState, pods: list[Manifest], read: Callable[[Manifest], Submission], *, is_wanted: bool
+    state: WorkloadState,
+    pods: list[Manifest],
+    read: Callable[[Manifest], Submission],
+    *,
+    is_wanted: bool,
+    agent: ClusterRecord | None,
 ) -> GroupChange:
-    """`is_wanted` says that its parent is about to make pods for it, so that it lasts without any."""
+    """`is_wanted` says that its parent is about to make pods for it, so that it lasts without any.
+
+    `agent` is that of the cluster which has been granted it.
+    """
     workload = state.workload
     before = workload.after(state.last_attempt).group
     assert before is not None
-    followed = cluster_groups.follow_pods(before, workload.pod_sets, workload.queue, pods, read)
-    members, waiting = followed.members, cluster_native.queueable(Pod(), pods)
+    waiting = cluster_native.queueable(Pod(), pods)
+    newcomers = _Newcomers(before, waiting, read, agent)
+    followed = cluster_groups.follow_pods(before, workload.pod_sets, workload.queue, pods, newcomers.read)
+    members = followed.members
     queues = {labels_of(pod).get(meta.QUEUE_LABEL) for pod in waiting}
     has_moved = not state.holds_quota and bool(queues) and workload.queue not in queues
     is_empty = all(map(cluster_native.is_terminating, pods)) and not is_wanted
@@ -54,17 +72,39 @@ def follow(
         return GroupChange(None)
     if members.revision == before.revision:
         return GroupChange(workload, followed.left_out)
-    try:
-        changed = with_members(workload, members, waiting, read)
-    except InvalidError as error:  # It is too large, so the pods that have joined must wait.
-        joined = {each.name: str(error) for key, each in members.by_id.items() if key not in before.by_id}
-        if not joined:
-            raise
-        rest = follow(
-            state, [pod for pod in pods if pod["metadata"]["name"] not in joined], read, is_wanted=True
-        )
-        return rest._replace(left_out=followed.left_out | joined)
-    return GroupChange(changed, followed.left_out)
+    return GroupChange(with_members(workload, members, waiting, read), followed.left_out)
+
+
+@dataclass
+class _Newcomers:
+    """Lets as many pods join as the workload's manifest holds. Each that starts in place makes room."""
+
+    members: Members
+    waiting: list[Manifest]
+    read_pod: Callable[[Manifest], Submission]
+    agent: ClusterRecord | None
+    _taken: int = 0
+
+    @cached_property
+    def _room(self) -> int:
+        uids = {each.uid for each in self.members.to_run.values()}
+        jobs = (self.read_pod(pod) for pod in self.waiting if pod["metadata"]["uid"] in uids)
+        return MAX_MANIFEST_BYTES - sum(_sizes(job)[0] for job in jobs)
+
+    def read(self, pod: Manifest) -> Submission:
+        if self.agent is not None and not self.agent.follows_members:
+            raise InvalidError("", "the agent that runs its group is too old to replace one of its pods")
+        own, head = _sizes(job := self.read_pod(pod))
+        if self._taken + own + head > self._room:
+            raise InvalidError("", _NO_ROOM)
+        self._taken += own
+        return job
+
+
+def _sizes(job: Submission) -> tuple[int, int]:
+    """The bytes of a lone member in its group's manifest, and of the rest of that."""
+    own = len(msgspec.json.encode(msgspec.json.decode(job.manifest)["spec"]["pods"][0])) + 1
+    return own, len(job.manifest) - own + _SLACK_BYTES
 
 
 def with_members(

@@ -14,6 +14,7 @@ from roadstead.jobs.labels import annotations_of, labels_of
 from roadstead.jobs.members import Ending, Members
 from roadstead.jobs.paths import dig
 from roadstead.jobs.pod_set import PodSet
+from roadstead.jobs.serving_pods import leaders_level, parent_kind
 from roadstead.jobs.submission import Submission, with_labels
 
 # With fast admission the others join later, so that a large group's manifest need not hold them all at once.
@@ -64,15 +65,13 @@ def follow_pods(
         key: ending for key, each in members.to_run.items() if (ending := ending_of(by_uid.get(each.uid)))
     }
     followed = FollowedGroup(with_retriability(members.with_endings(endings), items))
-    known = {each.uid for each in members.by_id.values()}
-    newcomers = [
-        item for item in cluster_native.queueable(Pod(), items) if item["metadata"]["uid"] not in known
-    ]
-    for pod in by_age(newcomers):
+    is_alive = bool(followed.members.to_run)
+    for pod in _newcomers(members, items):
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
         try:
-            _check_is_of_group(pod, members, queue)
-            followed.members = followed.members.joined_by(uid, name, uid, read(pod).pod_sets[0], pod_sets)
+            _check_is_of_group(pod, followed.members, queue, is_alive=is_alive)
+            own = as_member(pod, read(pod))
+            followed.members = followed.members.joined_by(uid, name, uid, own, pod_sets)
         except InvalidError as error:
             followed.left_out[name] = str(error)
     now = followed.members
@@ -85,6 +84,22 @@ def follow_pods(
     return followed
 
 
+def _newcomers(members: Members, items: Sequence[Manifest]) -> list[Manifest]:
+    """None until each pod that has ended elsewhere shows that. Once replaced, it would pass for a new one."""
+    waiting = {item["metadata"]["uid"]: item for item in cluster_native.queueable(Pod(), items)}
+    for member in members.by_id.values():
+        if waiting.pop(member.uid, None) and member.ending in ("Succeeded", "Failed"):
+            return []
+    return by_age(list(waiting.values()))
+
+
+def as_member(pod: Manifest, job: Submission) -> PodSet:
+    """The size and placement of a pod that `job` was read from, less what ties it to its leader's nodes."""
+    own, level = job.pod_sets[0], leaders_level(pod)
+    selector = {key: value for key, value in own.placement.node_selector.items() if key != level}
+    return replace(own, placement=replace(own.placement, node_selector=selector))
+
+
 def ending_of(pod: Manifest | None) -> Ending | None:
     if pod is None or cluster_native.is_terminating(pod):
         return "Deleted"
@@ -92,9 +107,11 @@ def ending_of(pod: Manifest | None) -> Ending | None:
     return phase if phase in ("Succeeded", "Failed") else None
 
 
-def _check_is_of_group(pod: Manifest, members: Members, queue: str) -> None:
+def _check_is_of_group(pod: Manifest, members: Members, queue: str, *, is_alive: bool) -> None:
     total, size = sum(members.counts.values()), annotations_of(pod).get(GROUP_SIZE)
-    if size != str(total):
+    # `kubectl scale` gets past the webhook, and must not keep a StatefulSet from replacing its pods.
+    may_differ = is_alive and parent_kind(pod) == "StatefulSet"
+    if size != str(total) and not (may_differ and len(members.to_run) < total):
         problem = (
             f"its group was queued with {total} pods, and can get another size only once they have all gone"
         )

@@ -55,6 +55,8 @@ class JobRegistry:
         self.charges_devices = True
         self.device_classes: dict[str, str] = {}
         """The resource that each counts as."""
+        self.frameworks: Collection[str] | None = None
+        """The kinds that are switched on, if the Configuration lists them."""
         self._carried: dict[str, ConfigObject] = {}
         self.kinds = dict(BUILT_IN_KINDS)
         self._limits: dict[str, list[NamespaceLimits]] = {}
@@ -63,6 +65,7 @@ class JobRegistry:
                 self.kinds[item.body.spec.kind] = ConfiguredKind(item.body.spec)
             elif item.kind == "Configuration":
                 self.device_classes = item.body.resources.device_classes
+                self.frameworks = item.body.integrations.frameworks
             elif item.kind == "LimitRange":
                 self._limits.setdefault(item.metadata.namespace, []).extend(
                     read_limits(item.metadata.name, each)

@@ -14,6 +14,7 @@ from roadstead.api import meta
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import BY_KIND, Resource
 from roadstead.jobs.kinds.pod import FAST_ADMISSION, GROUP_SIZE, OTHER_MEMBERS, PARENT, SERVING, group_name
+from roadstead.jobs.kueue_settings import GATED_BY, gates_of_objects
 from roadstead.jobs.labels import annotations_of, labels_of
 from roadstead.jobs.paths import Path, dig, put
 
@@ -26,9 +27,10 @@ FRAMEWORKS = {
 
 _KINDS = {framework: kind for kind, framework in FRAMEWORKS.items()}
 _LWS = "leaderworkerset.sigs.k8s.io/"
+# On a pod: which of its admission gates are its service's, and not those of another webhook.
+_SERVICES_GATES = "webhook.roadstead.dev/services-gates"
 _GROUPS = ("spec", "leaderWorkerTemplate")
 _QUEUEING_LABELS = (meta.QUEUE_LABEL, meta.PRIORITY_LABEL, meta.TENANT_LABEL, meta.MAX_RUN_TIME_LABEL)
-_GATED_BY = "kueue.x-k8s.io/admission-gated-by"
 
 
 class Parent(NamedTuple):
@@ -94,6 +96,36 @@ def is_leader(pod: Manifest) -> bool:
     return f"{_LWS}leader-name" not in annotations_of(pod)
 
 
+def leaders_level(pod: Manifest) -> str:
+    """The node label by which LeaderWorkerSet's controller sends a worker to where its leader is, if any."""
+    return "" if is_leader(pod) else annotations_of(pod).get(f"{_LWS}exclusive-topology", "")
+
+
+def is_part_of_another(item: Manifest) -> bool:
+    """As the StatefulSets of a LeaderWorkerSet are."""
+    return (
+        item["kind"] == "StatefulSet"
+        and parent_kind(dig(item, ("spec", "template")) or {}) == "LeaderWorkerSet"
+    )
+
+
+def is_marked(item: Manifest) -> bool:
+    """Whether the pods that it makes are queued."""
+    return all(parent_kind(dig(item, path) or {}) for path in template_paths(item))
+
+
+def gates_of_service(item: Manifest) -> tuple[str, ...]:
+    """Its own and its templates'."""
+    templates = ({"metadata": dig(item, (*path, "metadata")) or {}} for path in template_paths(item))
+    return gates_of_objects([item, *templates])
+
+
+def inherited_gates(pod: Manifest) -> set[str]:
+    """Those that it has from its service."""
+    given = annotations_of(pod).get(_SERVICES_GATES)
+    return set(given.split(",")) & set(gates_of_objects([pod])) if given else set()
+
+
 def template_paths(item: Manifest) -> Iterator[Path]:
     if item["kind"] != "LeaderWorkerSet":
         yield "spec", "template"
@@ -133,10 +165,10 @@ def with_parents_settings(pod: Manifest, item: Manifest, parent: Parent | None) 
     """A new pod of `item`, with that one's queue and routing, and in its group if it has any."""
     labels = {key: value for key, value in labels_of(item).items() if key in _QUEUEING_LABELS}
     annotations = {
-        key: text
-        for key, text in annotations_of(item).items()
-        if key.startswith("roadstead.dev/") or key == _GATED_BY
+        key: text for key, text in annotations_of(item).items() if key.startswith("roadstead.dev/")
     }
+    if gates := gates_of_service(item):
+        annotations |= {GATED_BY: ",".join(gates_of_objects([item, pod])), _SERVICES_GATES: ",".join(gates)}
     if parent is not None:
         annotations |= {
             meta.GROUP_LABEL: parent.group_name(item["metadata"].get("uid", "")),

@@ -18,6 +18,8 @@ from roadstead.kube.informer import Informer
 from roadstead.kube.webhook.owners import Owners, read_parent
 from roadstead.webhook.children import controller_of, queued_job
 
+_MOST_READ_SINGLY = 8
+
 
 async def read_objects(
     api: KubeApi, kind: JobAdapter, namespace: str, name: str, known_pods: Iterable[str] = ()
@@ -30,8 +32,13 @@ async def read_objects(
     if kind.is_group:
         selector = f"{meta.GROUP_LABEL}={name}"
         items = (await api.list(path_of(PODS, namespace), selector))[0] if len(name) <= 63 else []
-        for pod in sorted(set(known_pods) - {each["metadata"]["name"] for each in items}):
-            items += filter(None, [await api.get(path_of(PODS, namespace, pod))])
+        others = set(known_pods) - {each["metadata"]["name"] for each in items}
+        if len(others) > _MOST_READ_SINGLY:
+            queued, _ = await api.list(path_of(PODS, namespace), meta.QUEUE_LABEL)
+            items += [each for each in queued if each["metadata"]["name"] in others]
+        else:
+            for pod in sorted(others):
+                items += filter(None, [await api.get(path_of(PODS, namespace, pod))])
     else:
         items = list(filter(None, [await api.get(path_of(resource, namespace, name))]))
     return [item | {"apiVersion": resource.api_version, "kind": resource.kind} for item in items]
@@ -59,7 +66,7 @@ class ClusterNativeJobs:
         self._object_keys: dict[str, set[str]] = defaultdict(set)
         self._children: dict[str, bool] = {}
         self._warned: dict[str, str] = {}
-        self._registry = JobRegistry()
+        self.registry = JobRegistry()
         self._kinds: dict[str, JobAdapter] = {}
 
     @property
@@ -68,7 +75,9 @@ class ClusterNativeJobs:
 
     def configure(self, registry: JobRegistry) -> None:
         """A kind that is no longer configured is still followed, for the jobs that it has."""
-        self._registry = registry
+        if registry.frameworks != self.registry.frameworks:
+            self._children.clear()
+        self.registry = registry
         self._kinds |= {name: kind for name, kind in registry.kinds.items() if not kind.queues_pods}
         for resource in (kind.cluster_resource for kind in registry.kinds.values() if not kind.queues_pods):
             if resource not in self._informers:
@@ -124,11 +133,12 @@ class ClusterNativeJobs:
     async def _is_child(self, item: Manifest) -> bool:
         uid = item["metadata"]["uid"]
         if uid not in self._children:
-            owners = await self._owners.of(item, self._registry)
-            self._children[uid] = queued_job(owners, self._registry) is not None or self._has_external_owner(
-                owners
-            )
+            self._children[uid] = await self.has_queued_owner(item)
         return self._children[uid]
+
+    async def has_queued_owner(self, item: Manifest) -> bool:
+        owners = await self._owners.of(item, self.registry)
+        return queued_job(owners, self.registry) is not None or self._has_external_owner(owners)
 
     async def suspend(self, kind: JobAdapter, item: Manifest, suspend: bool = True) -> Manifest:
         if kind.is_suspended(item) == suspend:

@@ -78,7 +78,9 @@ def queued_job(owners: Sequence[Manifest], registry: JobRegistry) -> Manifest | 
     """The topmost owner that is queued. Those below it may only have been handed its labels."""
     for owner in reversed(owners):
         if (kind := job_kind(owner, registry)) is not None:
-            signs = {CLUSTER_LABEL} if kind.queues_pods else {CLUSTER_LABEL, meta.QUEUE_LABEL}
+            frameworks = registry.frameworks
+            is_on = frameworks is None or kind.is_switched_on(frameworks, annotations_of(owner))
+            signs = {CLUSTER_LABEL, meta.QUEUE_LABEL} if is_on and not kind.queues_pods else {CLUSTER_LABEL}
             if labels_of(owner).keys() & signs:
                 return owner
     return None

@@ -16,6 +16,7 @@ from roadstead.api.resources import PODS, RAY_CLUSTERS, WORKLOADS, Resource
 from roadstead.api.selectors import LabelSelector, Requirement
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.kinds.pod import PARENT, Pod
+from roadstead.jobs.kinds.ray_serving import RayCluster, RayService
 from roadstead.jobs.labels import CLUSTER_LABEL, UID_LABEL
 from roadstead.jobs.serving_pods import FRAMEWORKS
 from roadstead.jobs.submission import DEFAULT_QUEUE
@@ -60,7 +61,9 @@ _SERVING = (
     Resource("ReplicationController", "replicationcontrollers", "v1"),
 )
 _HAS_PARENT = f"'{PARENT}' in object.metadata.?annotations.orValue({{}})"
-_HAS_NO_CONTROLLER = f"size({_CONTROLLERS % 'object'}) == 0"
+# Controllers hand the label on to all that they make, and most of that makes no pods.
+_MAY_MAKE_PODS = f"size({_CONTROLLERS % 'object'}) == 0 || request.kind.kind in ['CronJob', 'DaemonSet']"
+_GETS_THE_LABEL = f"!('{meta.QUEUE_LABEL}' in oldObject.metadata.?labels.orValue({{}}))"
 _EVERY_KIND = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "scope": "Namespaced"}
 _RESIZES = PODS._replace(plural="pods/resize")
 
@@ -104,6 +107,11 @@ class WebhookScope:
         return bool(kind.framework) and self.integrations.is_external(
             kind.resource.api_version, kind.resource.kind
         )
+
+    def is_left_to_others(self, kind: JobAdapter) -> bool:
+        """Its own controller queues it. Or, as in Kueue, a RayService that is off has its cluster queued."""
+        by_its_cluster = isinstance(kind, RayService) and not self.is_on(kind) and self.is_on(RayCluster())
+        return by_its_cluster or self.is_external(kind)
 
     def names(self, kind: JobAdapter) -> bool:
         """Whether the Configuration asks for it. Only then are its unlabelled pods or services caught."""
@@ -184,13 +192,14 @@ def webhooks(
     known = json.dumps(
         sorted({f"{each.cluster_resource.group}/{each.cluster_resource.kind}" for each in kinds})
     )
+    every_kind = [_EVERY_KIND | {"operations": ["CREATE", "UPDATE"]}]
     hooks.append(
-        _hook("other-kinds", endpoint, "/other-kinds", [_EVERY_KIND | {"operations": ["CREATE"]}], "Ignore")
+        _hook("other-kinds", endpoint, "/other-kinds", every_kind, "Ignore")
         | {
             "namespaceSelector": msgspec.to_builtins(scope.selector()),
             "objectSelector": _having(meta.QUEUE_LABEL),
             "matchConditions": _conditions(
-                f"!(request.kind.group + '/' + request.kind.kind in {known})", _HAS_NO_CONTROLLER
+                f"!(request.kind.group + '/' + request.kind.kind in {known})", _MAY_MAKE_PODS, _CHANGED
             ),
         }
     )
@@ -222,10 +231,12 @@ def _for_jobs(
     # A kind that is switched off is reviewed too, and refused with the reason.
     yield hook(
         "labelled",
-        _rules(resources(lambda each: not scope.is_external(each)), "CREATE") + edits + services,
+        _rules(resources(lambda each: not scope.is_left_to_others(each)), "CREATE") + edits + services,
         None,
         _CHANGED,
     )
+    if off := resources(lambda each: not (scope.is_on(each) or scope.is_left_to_others(each))):
+        yield hook("switched-off", _rules(off, "UPDATE"), None, _GETS_THE_LABEL)
     if is_validating:
         yield hook("orphans", _rules(owners, "DELETE"), None, _ORPHANS)
     else:

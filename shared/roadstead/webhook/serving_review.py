@@ -9,15 +9,17 @@ from roadstead.errors import InvalidError
 from roadstead.jobs import cluster_native, serving_pods
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.kinds.pod import MAX_MEMBERS, Pod
-from roadstead.jobs.kueue_settings import check_supported
+from roadstead.jobs.kueue_settings import check_edited, check_supported
 from roadstead.jobs.labels import annotations_of, is_copy, labels_of, marks_of
 from roadstead.jobs.members import fits
-from roadstead.jobs.paths import Path, dig
-from roadstead.jobs.serving_pods import Parent, parent_kind, template_paths, with_marked_templates
+from roadstead.jobs.paths import Path, dig, put
+from roadstead.jobs.serving_pods import Parent, is_part_of_another, template_paths, with_marked_templates
+from roadstead.jobs.submission import DEFAULT_QUEUE
 from roadstead.webhook.review import Review, WebhookContext, with_queue
 
 _QUEUE_FIELD = f"metadata.labels[{meta.QUEUE_LABEL}]"
 _SCALE_FIRST = "while it has replicas; scale it to 0 first"
+_UNTIL_REPLACED = "the pods that it has already use no quota until they are replaced"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class ServingReview:
     kind: JobAdapter
 
     def created(self, item: Manifest, *, has_default_queue: bool) -> Manifest:
-        if _is_part_of_another(item):
+        if is_part_of_another(item):
             return item
         item = cluster_native.as_written(item)
         return with_marked_templates(
@@ -36,11 +38,16 @@ class ServingReview:
         )
 
     def edited(self, old: Manifest, new: Manifest) -> Manifest:
-        return with_marked_templates(new) if _is_queued(new) and not is_copy(old) else new
+        if is_copy(old) or is_part_of_another(old):
+            return new
+        # Its owner never wrote that label, and leaves it out when it replaces the object.
+        if labels_of(old).get(meta.QUEUE_LABEL) == DEFAULT_QUEUE and not _is_queued(new):
+            new = put(new, ("metadata", "labels"), labels_of(new) | {meta.QUEUE_LABEL: DEFAULT_QUEUE})
+        return with_marked_templates(new) if _is_queued(new) else new
 
     def check_new(self, item: Manifest) -> list[str]:
         """Returns warnings."""
-        if _is_part_of_another(item):
+        if is_part_of_another(item):
             return []
         if not _is_queued(item):
             raise InvalidError(_QUEUE_FIELD, "is required in this namespace")
@@ -68,10 +75,12 @@ class ServingReview:
             raise InvalidError(
                 "metadata", "only an agent may change the roadstead.dev marks of a running job"
             )
-        if is_copy(old) or _is_part_of_another(old) or cluster_native.is_terminating(old):
+        if is_copy(old) or is_part_of_another(old) or cluster_native.is_terminating(old):
             return []
         if not _is_queued(old):
-            return self.check_new(new) if _is_queued(new) else []
+            has_pods = bool(dig(old, ("status", "replicas")))
+            return self.check_new(new) + [_UNTIL_REPLACED] * has_pods if _is_queued(new) else []
+        check_edited(old, new)
         for label in (meta.QUEUE_LABEL, meta.PRIORITY_LABEL):
             if labels_of(old).get(label) and not labels_of(new).get(label):
                 raise InvalidError(
@@ -117,14 +126,6 @@ class ServingReview:
 
 def _is_queued(item: Manifest) -> bool:
     return bool(labels_of(item).get(meta.QUEUE_LABEL))
-
-
-def _is_part_of_another(item: Manifest) -> bool:
-    """As the StatefulSets of a LeaderWorkerSet are."""
-    return (
-        item["kind"] == "StatefulSet"
-        and parent_kind(dig(item, ("spec", "template")) or {}) == "LeaderWorkerSet"
-    )
 
 
 def _pod_of(item: Manifest, path: Path) -> Manifest:

@@ -22,6 +22,7 @@ from tests.support.hubs import (
 from tests.support.manifests import cluster_queue, flavor, job, local_queue, priority_class
 from tests.support.odd_objects import DEEP, encoded, odd_object
 from tests.support.operators import Operator
+from tests.support.pods import Pods, is_released
 from tests.support.ports import free_port
 from tests.support.processes import until
 from tests.support.two_clusters import add_kubernetes_agent
@@ -75,6 +76,28 @@ async def try_as(team, user, *words):
 def in_run(manifest, parent, **labels):
     manifest["metadata"]["labels"] |= {key: parent["metadata"]["labels"][key] for key in RUN} | labels
     return manifest
+
+
+async def test_a_services_pods_lose_its_gate_and_it_survives_a_scale_that_is_not_reviewed(site):
+    team, gate = await site.team("gated"), "kueue.x-k8s.io/admission-gated-by"
+    pods, gated = Pods(site.plane, team.name), {"annotations": {gate: "example.com/sizer"}}
+    await team.apply(kinds.deployment("web", 1, **gated), kinds.stateful_set("db", **gated))
+    await pods.until_counted(0, 2)
+    await team.kubectl("annotate", "deployment/web", "statefulset/db", f"{gate}-")
+    await pods.until_counted(2, 0)
+    await pods.run("db-0")
+    (first,) = await pods.run("db-1")
+
+    await team.kubectl("scale", "statefulset/db", "--replicas=3")
+    assert "queued with 2 pods" in await team.event("db-2", "NotQueued")
+    await team.kubectl("scale", "statefulset/db", "--replicas=2")
+    await pods.until_gone("db-2")
+    await team.kubectl("scale", "statefulset/db", "--replicas=1")
+    await pods.until_gone("db-1")
+    await team.kubectl("scale", "statefulset/db", "--replicas=3")
+    assert await pods.run("db-1") != [first]
+    assert not is_released(await pods.until("db-2", bool))
+    await team.kubectl("delete", "deployment/web", "statefulset/db")
 
 
 async def test_report_36_whatever_owner_a_user_names_the_job_is_queued(site):
@@ -306,6 +329,7 @@ async def test_no_object_stops_a_service_and_the_next_ordinary_job_runs(site):
         return not (await team.create_as("ann", unlabelled(job("unseen", suspend=True)))).returncode
 
     await until(is_off)
+    await team.apply(kinds.deployment("missed", 0))
     assert await put_odd_objects(site, team, 2, 80) > 40
     async with plane.session() as session:
         for name, spec in (("deep", {"more": DEEP}), ("text", "two")):
@@ -316,6 +340,7 @@ async def test_no_object_stops_a_service_and_the_next_ordinary_job_runs(site):
     await until_webhook(fleet, site.webhook)
 
     assert "is required" in (await team.patch("job/unseen", {"spec": {"suspend": False}})).stderr
+    assert "use no quota" in await team.event("missed", "NotQueued")
     assert "levels deep" in await team.event("deep", "NotQueued")
     assert "spec: expected" in await team.event("text", "NotQueued")
     ordinary = await site.team("ordinary")

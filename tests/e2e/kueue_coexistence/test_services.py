@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from roadstead.api.resources import BY_KIND
+from roadstead.kube.api import path_of
 from tests.support import kinds, operators
 from tests.support.hubs import Tenant, hub_flags, owned, running_fleet, unlabelled, until_webhook
 from tests.support.manifests import configuration, holds, job, local_queue, multikueue, priority_class
@@ -30,6 +31,12 @@ def manager(tmp_path_factory, cluster):
         add_kubernetes_agent(fleet, "here", cluster, "--on-hub")
         asyncio.run(prepare(fleet))
         yield fleet
+
+
+async def labelling(team, target):
+    """Its error, if any."""
+    patch = {"metadata": {"labels": {kinds.QUEUE: "main"}}}
+    return (await team.patch(target, patch, "--dry-run=server")).stderr
 
 
 async def test_a_deployments_pods_are_queued_one_by_one_and_preempted_alone(cluster, manager):
@@ -165,6 +172,10 @@ async def test_whatever_has_the_label_is_queued_or_refused_with_the_reason(clust
     daemons = kinds.deployment("daemons", kind="DaemonSet")
     del daemons["spec"]["replicas"]
     assert "put it in spec.template.metadata.labels" in await team.refusal(daemons)
+    await team.apply(unlabelled(kinds.manifest("CronJob", "later", template, version="batch/v1")))
+    assert "would run outside the quota" in await labelling(team, "cronjob/later")
+    owner = await team.get("cronjob/later")
+    assert "would run outside the quota" in await team.refusal(owned(daemons, owner))
     unknown = kinds.manifest(
         "MXJob", "mx", {"worker": {"template": kinds.template()}}, version="kubeflow.org/v1"
     )
@@ -215,9 +226,32 @@ async def test_a_default_queue_catches_unlabelled_jobs_and_those_pods_that_are_a
         await manager.apply(configuration(integrations=named))
         await until_caught(team, "Job", "Pod", "Deployment")
         assert "integrations.frameworks lacks statefulset" in await team.refusal(kinds.stateful_set("off"))
+        await team.apply(unlabelled(kinds.stateful_set("off", 0)))
+        assert "integrations.frameworks lacks statefulset" in await labelling(team, "statefulset/off")
         assert await caught(other) == []
         await manager.apply(configuration(integrations=named, manageJobsWithoutQueueName=True))
         await until_caught(other, "Job", "Pod", "Deployment")
     finally:
         await manager.apply(configuration())
     await until_caught(other)
+
+
+async def test_a_ray_service_that_is_switched_off_has_its_cluster_queued(cluster, manager):
+    team = await Tenant(cluster, "ray-service").set_up()
+    path, service = path_of(BY_KIND["RayService"], team.name), kinds.ray_service("serve", namespace=team.name)
+
+    async def is_left_alone():
+        status, made = await cluster.request("POST", f"{path}?dryRun=All", service)
+        return status == 201 and not made["spec"].get("suspend")
+
+    try:
+        await manager.apply(configuration(integrations={"frameworks": ["ray.io/raycluster"]}))
+        await until(is_left_alone)
+        await team.apply(service)
+        await team.apply(owned(kinds.ray_cluster("serve-a"), await team.get("rayservice/serve")))
+        await until_usage(team, 2)
+        assert [each["metadata"]["ownerReferences"][0]["kind"] for each in await team.workloads()] == [
+            "RayCluster"
+        ]
+    finally:
+        await manager.apply(configuration())

@@ -14,12 +14,12 @@ from roadstead.jobs.labels import labels_of
 from roadstead.jobs.paths import without
 from roadstead.jobs.submission import DEFAULT_QUEUE
 from roadstead.kube.api import KubeApi, path_of
-from roadstead.kube.webhook.owners import Owners, read_parent
+from roadstead.kube.webhook.owners import Owners
 from roadstead.kube.webhook.pod_counts import PodCounts
 from roadstead.webhook import children
 from roadstead.webhook.children import Child
 from roadstead.webhook.external_owners import has_external_owner
-from roadstead.webhook.other_kinds import check_other_kind
+from roadstead.webhook.other_kinds import escape_of
 from roadstead.webhook.review import Review, WebhookContext
 from roadstead.webhook.serving_review import ServingReview
 
@@ -114,20 +114,22 @@ class JobReviewer:
 
     async def _with_parents_settings(self, item: Manifest) -> Manifest:
         """For a new pod of a Deployment, StatefulSet or LeaderWorkerSet."""
-        if not (children.is_pod(item) and (kind := serving_pods.parent_kind(item))):
-            return item
-        if (parent := serving_pods.parent_of(item)) is not None:
-            found = await read_parent(self._api, parent, item["metadata"]["namespace"])
-        else:
-            owners = await self._owners.of(
-                without(item, ("metadata", "annotations", OWN_WORKLOAD)), self._context.registry
-            )
-            found = next((each for each in owners if each["kind"] == kind == "Deployment"), None)
-        return serving_pods.with_parents_settings(item, found, parent) if found else item
+        found = await self._owners.service_of(item, self._context.registry)
+        return (
+            serving_pods.with_parents_settings(item, found, serving_pods.parent_of(item)) if found else item
+        )
 
     async def check_other_kind(self, request: Manifest) -> Manifest:
-        check_other_kind(request["object"], self._context.catalog.settings.integrations)
-        return {}
+        (item, old), registry = _objects(request), self._context.registry
+        integrations = self._context.catalog.settings.integrations
+        if not (problem := escape_of(item, integrations)):
+            return {}
+        owners = await self._owners.of(item, registry)
+        if children.queued_job(owners, registry) or self._has_external_owner(owners):
+            return {}
+        if old and escape_of(old, integrations):  # It must still be possible to suspend it, or to clean up.
+            return {"warnings": [str(problem)]}
+        raise problem
 
     async def _has_queue(self, item: Manifest) -> bool:
         """The default queue may have been applied a moment ago, with the job."""

@@ -2,8 +2,10 @@
 
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import Resource
+from roadstead.jobs.cluster_native import OWN_WORKLOAD
+from roadstead.jobs.paths import without
 from roadstead.jobs.registry import JobRegistry
-from roadstead.jobs.serving_pods import Parent
+from roadstead.jobs.serving_pods import Parent, parent_kind, parent_of
 from roadstead.kube.api import KubeApi, KubeError, is_segment, path_of
 from roadstead.webhook import children
 
@@ -34,6 +36,15 @@ class Owners:
                 break
             chain.append(owner | {key: reference[key] for key in ("apiVersion", "kind")})
         return children.possible_owners(item, chain[1:])
+
+    async def service_of(self, pod: Manifest, registry: JobRegistry) -> Manifest | None:
+        """The Deployment, StatefulSet or LeaderWorkerSet that has marked it as one of its queued pods."""
+        if not (children.is_pod(pod) and (kind := parent_kind(pod))):
+            return None
+        if (parent := parent_of(pod)) is not None:
+            return await read_parent(self._api, parent, pod["metadata"]["namespace"])
+        owners = await self.of(without(pod, ("metadata", "annotations", OWN_WORKLOAD)), registry)
+        return next((each for each in owners if each["kind"] == kind == "Deployment"), None)
 
     async def is_maker(
         self, user: Manifest, item: Manifest, owners: list[Manifest], registry: JobRegistry

@@ -1,0 +1,104 @@
+"""What a group's pods say of its run, and which of them the agent starts."""
+
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from roadstead.api.annotations import PHASE
+from roadstead.errors import RoadsteadError
+from roadstead.jobs.labels import MEMBER, run_labels
+from roadstead.jobs.members import Member, Members
+from roadstead.jobs.paths import put
+from roadstead_agent.executor import CannotRunError
+from roadstead_agent.kubernetes.gated_pods import PodDriver
+from roadstead_agent.kubernetes.group_state import GroupState, KnownPod
+from tests.support import kinds
+
+PAIR = Members({"main": 2}, {name: Member(name, "main") for name in "ab"}, is_retriable=True)
+
+
+def pod(name, state):
+    metadata = {"name": name, "annotations": {PHASE: "started"}}
+    status = {"phase": state if state in ("Succeeded", "Failed") else "Running"}
+    status["conditions"] = [{"type": "Ready", "status": str(state == "Ready")}]
+    if state in ("Stopping", "Gone"):
+        metadata["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    return KnownPod({"metadata": metadata, "status": status}, is_gone=state == "Gone")
+
+
+def state(a, b, members=PAIR, **options):
+    return GroupState(given=members, pods={"a": pod("a", a), "b": pod("b", b)}, is_group=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "is_ready"),
+    [
+        ("Ready", "Ready", True),
+        ("Ready", "Running", False),
+        ("Ready", "Failed", True),
+        ("Ready", "Succeeded", True),
+        ("Ready", "Gone", True),
+        ("Succeeded", "Failed", False),
+    ],
+)
+def test_readiness_never_waits_for_a_pod_that_will_not_return(a, b, is_ready):
+    seen = state(a, b, is_in_place=True).observation()
+    assert (seen.ready, seen.outcome, seen.interrupted) == (is_ready, None, False)
+
+
+@pytest.mark.parametrize(
+    ("b", "rules", "outcome"),
+    [
+        ("Succeeded", {}, "succeeded"),
+        ("Succeeded", {"is_serving": True}, None),
+        ("Failed", {"is_retriable": False}, "failed"),
+        ("Ready", {"is_retriable": False}, None),
+    ],
+)
+def test_when_a_group_is_over(b, rules, outcome):
+    assert state("Succeeded", b, replace(PAIR, **rules)).observation().outcome == outcome
+
+
+def test_a_lost_copy_stops_its_group_unless_that_serves():
+    assert state("Ready", "Gone").observation().interrupted
+    serving = replace(PAIR, is_serving=True)
+    assert not state("Ready", "Gone", serving).observation().interrupted
+    assert [state("Ready", b, serving).to_start for b in ("Stopping", "Gone")] == [[], ["b"]]
+
+
+def test_a_replacement_starts_only_when_the_pod_that_it_replaces_has_stopped():
+    members = replace(PAIR, by_id={name: Member(name, "main") for name in "ac"})
+    assert [each.name for each in state("Ready", "Ready", members).to_delete] == ["b"]
+    due = [state("Ready", b, members).to_start for b in ("Ready", "Stopping", "Gone", "Failed")]
+    assert due == [[], [], ["c"], ["c"]]
+
+
+async def test_a_pod_that_the_cluster_refuses_keeps_no_other_from_starting():
+    started = []
+
+    async def pods(key, namespace):
+        return []
+
+    async def create(resource, item, is_lenient):
+        if item["metadata"]["name"] == "g-0":
+            raise CannotRunError("rejected", "Refused", "a policy forbids it")
+        stamps = {"uid": "u", "resourceVersion": "1", "labels": run_labels("u.1")}
+        return item | {"metadata": item["metadata"] | stamps}, True
+
+    async def patch(path, change):
+        started.append(path.rpartition("/")[2])
+
+    async def supply(item):
+        assert not started
+
+    job = SimpleNamespace(kind="PodGroup", namespace="default", source=None, is_lenient=False)
+    job.fence_after = job.node_failure_retries = 0
+    observer = SimpleNamespace(job_of=lambda _: job, members_of=lambda _: PAIR, observed=lambda *_: None)
+    observer.report_of = observer.is_in_place = observer.charged_job = lambda _: None
+    driver = PodDriver(SimpleNamespace(pods=pods, create=create, patch=patch), None, observer, None, None)
+    pairs = zip(kinds.pod_group("g"), "ab", strict=True)
+    group = {"spec": {"pods": [put(each, ("metadata", "annotations", MEMBER), key) for each, key in pairs]}}
+    with pytest.raises(RoadsteadError, match="a policy forbids it"):
+        await driver.update_members("u.1", group, None, supply)
+    assert started == ["g-1"]
