@@ -48,7 +48,7 @@ rules:
     cordons, accesses, notificationtargets, tenants, tenantconversions]
   verbs: [get, list, watch]
 - apiGroups: [resource.k8s.io]
-  resources: [resourceclaimtemplates]
+  resources: [resourceclaimtemplates, resourceslices, deviceclasses]
   verbs: [get, list, watch]
 - apiGroups: [roadstead.dev]
   resources: [tenants/status]

@@ -112,7 +112,7 @@ def _room_on(
         there = None if name in left_out else worker.first(amounts, ResourceNode.available_now)
         if there is not None and fleet.has_nodes_for(name, worker.template, there, amounts):
             return clusters.booking(name, there, amounts)
-    claimed = fleet.catalog.settings.resources.device_classes.values()
+    claimed = fleet.catalog.settings.resources.device_resources
     for name in clusters.unknown:
         nodes = fleet.index.nodes.get(name)
         if name not in left_out and (nodes is None or _is_free_on(nodes, template, amounts, claimed)):

@@ -134,6 +134,7 @@ class ControlPlane:
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # As on OpenShift.
             "--kubelet-preferred-address-types=InternalIP",
             "--feature-gates=WatchList=false",  # etcd 3.4 cannot serve it.
+            "--feature-gates=DRAPartitionableDevices=true",
         )
 
     async def until_ready(self):

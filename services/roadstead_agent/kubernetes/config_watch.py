@@ -219,6 +219,7 @@ class WorkerConfigWatch:
                 catalog,
                 [kind for kind in pod_objects.KINDS if self._watched[kind].served],
                 serves_claims=self._watched[CLAIM_TEMPLATES.kind].served,
+                is_hub=self._on_hub,
             ),
         )
         if not self._asks_kueue:

@@ -57,6 +57,8 @@ class ClaimCheck:
             name = entry.resource_claim_name or made.get(entry.name)
             claim = await self._api.get(path_of(CLAIMS, pod["metadata"]["namespace"], name)) if name else None
             spec = convert(claim["spec"], ClaimSpec, "spec") if claim else ClaimSpec()
+            if claim and not charge.is_as_measured(entry.resource_claim_template_name, claim["spec"]):
+                return "asks for other devices than its ResourceClaimTemplate did when the job was charged"
             if excess := charge.excess(entry.resource_claim_template_name, spec):
                 return excess
         return ""

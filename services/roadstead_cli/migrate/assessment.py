@@ -36,6 +36,7 @@ def assess(inventory: Inventory, scope: WebhookScope, configurations: list[Entry
     """`scope` has what intake's flags say. `configurations` take the place of any that would be found."""
     setup = Setup(inventory, configurations)
     catalog, registry = setup.catalog, JobRegistry.of(setup.catalog)
+    registry.counter_classes = ()  # Intake will read their counters.
     scope = scope.under(catalog.settings).with_default_queues(catalog)
     findings = [*inventory.findings, *check_install(inventory), *setup.check(scope)]
 

@@ -65,7 +65,7 @@ DIFFERENCES = (
         "Configuration",
         "resources.deviceClassMappings",
         "firstAvailable is charged, adminAccess is refused, and an extended resource is charged "
-        "under its own name",
+        "under its own name. A job that is charged by a counter runs only on the hub itself",
         "give extended resources a quota of their own",
     ),
     Difference(

@@ -27,6 +27,7 @@ from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
 from roadstead.protocol.machine import Write
 from roadstead.protocol.streams import OBJECTS, object_subject
+from roadstead_intake.hub.device_watch import DeviceWatch
 from roadstead_intake.hub.object_status import object_status
 from roadstead_intake.status.queries import ServiceQueries
 from roadstead_intake.status.queues import add_status
@@ -38,6 +39,7 @@ FOLLOWED = tuple(each for each in CONFIGURATION_RESOURCES if each.kind != "Confi
 WITH_STATUS = ("ClusterQueue", "LocalQueue", "Cohort", "AdmissionCheck", "MultiKueueCluster", "Tenant")
 
 _STATUS_SECONDS = 1.0
+_DEVICES_SECONDS = 2.0
 # A deposed leader may still write an old version of an object, so all are compared again this often.
 _RESYNC_SECONDS = 60.0
 # Any tenant of a hub may write these, and every service keeps them in memory.
@@ -71,6 +73,7 @@ class ConfigController:
 
     async def open(self, tasks: asyncio.TaskGroup) -> None:
         """Returns once all that the hub has is stored."""
+        self._devices = DeviceWatch(self._api, tasks)
         for informer in self._informers.values():
             tasks.create_task(informer.run())
         for informer in self._informers.values():
@@ -80,6 +83,18 @@ class ConfigController:
         await self.queue.settled()
         tasks.create_task(self._status_queue.run())
         tasks.create_task(self._poll())
+        tasks.create_task(self._follow_devices())
+
+    async def _follow_devices(self) -> None:
+        """A template is measured again when the devices change, or how they are charged."""
+        measured = None
+        while True:
+            if measured != (now := (self._devices.version, self._store.view.catalog.settings.resources)):
+                measured = now
+                for item in self._informers[CLAIM_TEMPLATES.kind].items.values():
+                    self._on_change(CLAIM_TEMPLATES.kind, None, item)
+                await self.queue.settled()
+            await asyncio.sleep(_DEVICES_SECONDS)
 
     def _on_change(self, kind: str, old: Manifest | None, new: Manifest | None) -> None:
         item = new or old
@@ -111,7 +126,9 @@ class ConfigController:
                 await self._store.write(Write(OBJECTS, subject, replace(stored, deleted=True), seq))
             return
         try:
-            check_object(new := _read(item))
+            check_object(
+                new := await self._read_template(item) if kind == CLAIM_TEMPLATES.kind else _read(item)
+            )
             if kind == CLAIM_TEMPLATES.kind:
                 check_room_for_template(new, self._store.view.catalog)
         except InvalidError as error:
@@ -123,6 +140,11 @@ class ConfigController:
             await self._store.write(write)
         if kind == "Namespace" and self._default_queue and not is_terminating(item):
             await self._supply_default_queue(key, labels_of(item))
+
+    async def _read_template(self, item: Manifest) -> ConfigObject:
+        read_object(counted := counted_part(item))
+        annotations = await self._devices.annotations_for(item, self._store.view.catalog.settings.resources)
+        return read_object(put(counted, ("metadata", "annotations"), annotations) if annotations else counted)
 
     async def _warn(self, name: str, message: str) -> None:
         kind, _, key = name.partition("/")
@@ -208,8 +230,6 @@ def check_room_for_template(new: ConfigObject, catalog: Catalog) -> None:
 
 def _read(item: Manifest) -> ConfigObject:
     """Leaves out the fields that change often and decide nothing, so that they cause no writes."""
-    if item["kind"] == CLAIM_TEMPLATES.kind:
-        return read_object(counted_part(item))
     ours = {key: text for key, text in annotations_of(item).items() if key.startswith("roadstead.dev/")}
     ours.pop(CONVERSION, None)
     if item["kind"] == "ClusterQueue" and is_terminating(item):

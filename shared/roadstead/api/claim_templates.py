@@ -1,5 +1,6 @@
 """ResourceClaimTemplates, of Kubernetes' dynamic resource allocation, as far as their devices are counted."""
 
+import hashlib
 from typing import Annotated
 
 import msgspec
@@ -8,6 +9,25 @@ from roadstead.api.parsing.decode import Partial, Strict, convert
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import CLAIM_TEMPLATES
 from roadstead.errors import InvalidError
+
+# On the stored copy of a hub's template: its `CounterCharge`.
+COUNTERS = "hub.roadstead.dev/counters"
+
+
+class CounterCharge(Partial, frozen=True):
+    """What one claim from a template costs in the resources that counters stand for."""
+
+    amounts: dict[str, int] = {}
+    digest: str = ""
+    """Of the requests that were measured."""
+    problem: str = ""
+    """Why it cannot be told."""
+
+
+def requests_digest(claim: Manifest) -> str:
+    """Of a ResourceClaim's spec. It covers the selectors, which decide how large a device is."""
+    requests = (claim.get("devices") or {}).get("requests")
+    return hashlib.blake2b(msgspec.json.encode(requests, order="deterministic"), digest_size=8).hexdigest()
 
 
 class DeviceChoice(Partial, frozen=True):

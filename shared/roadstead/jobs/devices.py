@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from roadstead.api.claim_templates import ClaimSpec, DeviceChoice
+from roadstead.api.claim_templates import ClaimSpec, CounterCharge, DeviceChoice, requests_digest
 from roadstead.api.parsing.decode import Partial
+from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.quoting import escaped
 from roadstead.errors import InvalidError, quoted
 from roadstead.jobs.pod_set import PodSet
@@ -15,6 +16,7 @@ from roadstead.jobs.requests import Amounts, PodSize
 
 # Kubernetes offers every DeviceClass as an extended resource of this prefix.
 _CLASS_AS_RESOURCE = "deviceclass.resource.kubernetes.io/"
+_NEEDS_HUB = "its DeviceClass is charged by a counter, which intake reads only for a template on a hub"
 _RESUBMIT = "Submit the job again with that template, or correct the cluster's"
 
 
@@ -25,6 +27,14 @@ class MissingTemplateError(InvalidError):
         problem = "is not known, so its devices cannot be charged; apply it with the job, or before it"
         super().__init__(field, f"ResourceClaimTemplate {quoted(name)} {problem}")
         self.template = f"ResourceClaimTemplate {name}"
+
+
+class UnmeasuredError(MissingTemplateError):
+    """A template asks for devices that are charged by a counter, and it is not known how large they are."""
+
+    def __init__(self, name: str, field: str, why: str) -> None:
+        InvalidError.__init__(self, field, f"ResourceClaimTemplate {quoted(name)} cannot be charged: {why}")
+        self.template = f"the devices of ResourceClaimTemplate {name}: {why}"
 
 
 class DeviceCharge(Partial, frozen=True):
@@ -38,6 +48,8 @@ class DeviceCharge(Partial, frozen=True):
     """The resource of each DeviceClass that counts as one of those charged."""
     carried: tuple[str, ...] = ()
     """The templates that travel with the job."""
+    measured: dict[str, str] = {}
+    """The templates that are charged by a counter, each with the digest of its requests."""
 
     def of_pod(self, pod_set: str) -> Counter[str]:
         return sum((Counter(self.templates[name]) for name in self.pod_sets.get(pod_set, ())), Counter())
@@ -54,8 +66,13 @@ class DeviceCharge(Partial, frozen=True):
         requests.subtract(self.of_pod(pod_set.name))
         return replace(pod_set, requests=dict(requests))
 
+    def is_as_measured(self, template: str, claim: Manifest) -> bool:
+        return template not in self.measured or self.measured[template] == requests_digest(claim)
+
     def excess(self, template: str, claim: ClaimSpec) -> str:
         """How a claim from a template of this name costs more than was charged. Empty if it does not."""
+        if template in self.measured:  # Only the whole claim tells, which `is_as_measured` takes.
+            return ""
         charged = self.templates.get(template, {})
         for _, choice in _choices(claim):
             if choice.device_class_name not in self.classes:
@@ -104,18 +121,22 @@ def charge_devices(
 ) -> DeviceCharge:
     """Each pod set is given by its name, the field of its pod spec, and its size."""
     templates: dict[str, Amounts] = {}
+    measured: dict[str, str] = {}
     for _, field, size in pod_sets:
         _check_not_by_name(size, field, registry.device_classes)
         for index, name in enumerate(size.claims):
             if name not in templates:
                 here = f"{field}.resourceClaims[{index}].resourceClaimTemplateName"
                 templates[name] = _cost(name, here, namespace, registry)
+                if counted := _by_counters(name, here, namespace, registry):
+                    templates[name], measured[name] = templates[name] | counted.amounts, counted.digest
     resources = {resource for each in templates.values() for resource in each}
     return DeviceCharge(
         {name: size.claims for name, _, size in pod_sets if size.claims},
         templates,
         {name: resource for name, resource in registry.device_classes.items() if resource in resources},
         tuple(name for name in templates if registry.is_carried(namespace, name)),
+        measured,
     )
 
 
@@ -126,6 +147,15 @@ def _cost(name: str, field: str, namespace: str, registry: JobRegistry) -> Amoun
         return count_devices(claim, registry.device_classes)
     except InvalidError as error:
         raise InvalidError(field, f"in ResourceClaimTemplate {name}, spec.spec.{error}") from None
+
+
+def _by_counters(name: str, field: str, namespace: str, registry: JobRegistry) -> CounterCharge | None:
+    choices = _choices(registry.claim_template(namespace, name) or ClaimSpec())
+    if not any(choice.device_class_name in registry.counter_classes for _, choice in choices):
+        return None
+    if (charge := registry.counter_charge(namespace, name)) is None or charge.problem:
+        raise UnmeasuredError(name, field, charge.problem if charge else _NEEDS_HUB)
+    return charge
 
 
 def _check_not_by_name(size: PodSize, field: str, classes: Mapping[str, str]) -> None:
@@ -144,6 +174,8 @@ def claim_problems(charge: DeviceCharge, namespace: str, here: JobRegistry) -> I
     """Why a worker cannot give a job its devices within the charge."""
     if charge.templates and not here.serves_claims:
         yield "its agent cannot read ResourceClaimTemplates, which need Kubernetes 1.34 and the agent's role"
+    if charge.measured and not here.is_hub:
+        yield "the job is charged for the hub's own devices, and its devices may be larger"
     for name in charge.templates:
         if (claim := here.claim_template(namespace, name)) is not None:
             if excess := charge.excess(name, claim):

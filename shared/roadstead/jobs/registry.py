@@ -2,10 +2,13 @@
 
 import copy
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+import msgspec
 
 from roadstead.api import pod_objects
 from roadstead.api.catalog import Catalog
-from roadstead.api.claim_templates import ClaimSpec
+from roadstead.api.claim_templates import COUNTERS, ClaimSpec, CounterCharge
 from roadstead.api.objects import ConfigObject
 from roadstead.api.pod_objects import RuntimeSpec
 from roadstead.jobs.adapter import JobAdapter
@@ -44,6 +47,7 @@ class JobRegistry:
         complete: Collection[str] = (),
         *,
         serves_claims: bool = True,
+        is_hub: bool = False,
     ) -> None:
         self.complete = complete
         """The kinds of which it has all that a cluster has, so that one which it lacks does not exist."""
@@ -52,7 +56,11 @@ class JobRegistry:
         }
         self.serves_claims = serves_claims
         """False on a worker whose agent cannot read ResourceClaimTemplates."""
+        self.is_hub = is_hub
+        """For a worker: whether it has the devices by whose counters the manager charges."""
         self.charges_devices = True
+        self.counter_classes: Collection[str] = ()
+        """The DeviceClasses that are charged by a counter."""
         self.device_classes: dict[str, str] = {}
         """The resource that each counts as."""
         self._carried: dict[str, ConfigObject] = {}
@@ -63,6 +71,7 @@ class JobRegistry:
                 self.kinds[item.body.spec.kind] = ConfiguredKind(item.body.spec)
             elif item.kind == "Configuration":
                 self.device_classes = item.body.resources.device_classes
+                self.counter_classes = item.body.resources.counter_sources.keys()
             elif item.kind == "LimitRange":
                 self._limits.setdefault(item.metadata.namespace, []).extend(
                     read_limits(item.metadata.name, each)
@@ -72,10 +81,15 @@ class JobRegistry:
 
     @classmethod
     def of(
-        cls, catalog: Catalog, complete: Collection[str] = (), *, serves_claims: bool = True
+        cls,
+        catalog: Catalog,
+        complete: Collection[str] = (),
+        *,
+        serves_claims: bool = True,
+        is_hub: bool = False,
     ) -> "JobRegistry":
         objects = (item for kind in pod_objects.SIZING_KINDS for item in catalog.every(kind))
-        return cls(objects, complete, serves_claims=serves_claims)
+        return cls(objects, complete, serves_claims=serves_claims, is_hub=is_hub)
 
     def plus(self, objects: list[ConfigObject]) -> "JobRegistry":
         return JobRegistry([*self._objects.values(), *objects], self.complete) if objects else self
@@ -98,6 +112,16 @@ class JobRegistry:
         key = f"{namespace}/{name}"
         item = self._carried.get(key) or self._objects.get(("ResourceClaimTemplate", key))
         return item.body.spec.spec if item else None
+
+    def counter_charge(self, namespace: str, name: str) -> CounterCharge | None:
+        """None unless it is a hub's template, and intake has measured it."""
+        item = self._objects.get(("ResourceClaimTemplate", f"{namespace}/{name}"))
+        text = (
+            item.metadata.annotations.get(COUNTERS) if item and not self.is_carried(namespace, name) else None
+        )
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(text or "", type=CounterCharge)
+        return None
 
     def is_carried(self, namespace: str, template: str) -> bool:
         return f"{namespace}/{template}" in self._carried

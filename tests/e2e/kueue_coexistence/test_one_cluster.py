@@ -6,7 +6,7 @@ import pytest
 
 from roadstead.api.resources import PODS, RAY_CLUSTERS
 from roadstead.kube.api import path_of
-from tests.support import kinds
+from tests.support import devices, kinds
 from tests.support.hubs import Tenant, findings, hub_flags, owned, running_fleet, until_webhook
 from tests.support.manifests import flavor, holds, job, multikueue, priority_class
 from tests.support.operators import Operator
@@ -151,3 +151,23 @@ async def test_a_job_that_came_over_http_is_created_here_and_queued_once(cluster
     await manager.wait("posted", namespace=team.name)
     assert not await team.workloads()
     assert not [each for each in await findings(manager) if each["verdict"] == "problem"]
+
+
+async def test_partitions_of_a_gpu_are_charged_by_their_memory(cluster, manager):
+    await manager.apply(devices.by_counter())
+    team = await Tenant(cluster, "partitions").set_up(
+        groups=[{"default-flavor": {"cpu": 9, devices.MEMORY: "90Gi"}}]
+    )
+    small = devices.selecting(f"device.attributes['{devices.CLASS}'].profile == '10gb'")
+    await team.apply(
+        devices.device_class(), devices.claim_template(small, name="small"), devices.claim_template(1)
+    )
+    await team.apply(devices.claiming("first"))
+    await team.until_said("the hub has 0 that match", "get", "events")
+
+    await cluster.apply(devices.partitions("node", 10, 80))
+    await cluster.pods("first", 1, team.name)
+    await team.apply(devices.claiming("second"), devices.claiming("small", "small"))
+    await cluster.pods("small", 1, team.name)
+    assert (await team.job("second"))["spec"]["suspend"]
+    assert (await manager.reserved(team.name))[devices.MEMORY] == str(90 * 2**30)

@@ -71,7 +71,11 @@ def test_every_fault_of_a_configuration_is_listed_at_once(check):
             "TLSOptions": True,
         },
         integrations={"frameworks": ["a", "batch/job", "b"], "podOptions": {}},
-        resources={"deviceClassMappings": [{"name": "a.b/c", "deviceClassNames": ["d"], "sources": [{}]}]},
+        resources={
+            "deviceClassMappings": [
+                {"name": "a.b/c", "deviceClassNames": ["d"], "sources": [{"capacity": {}}]}
+            ]
+        },
         multiKueue={"workerLostTimeout": "1s", "gcInterval": "1m"},
         objectRetentionPolicies={"workloads": {"afterFinished": "1h"}},
         health={},
@@ -81,7 +85,7 @@ def test_every_fault_of_a_configuration_is_listed_at_once(check):
     assert set(result.fields("not-queued")) == {
         *(f"featureGates.{gate}" for gate in ("ConcurrentAdmission", "Typo", "PartialAdmission")),
         *(f"integrations.{name}" for name in ("frameworks[0]", "frameworks[2]", "podOptions")),
-        "resources.deviceClassMappings[0].sources",
+        "resources.deviceClassMappings[0].sources[0].capacity",
         "multiKueue.workerLostTimeout",
     }
     assert set(result.fields("ignored")) == {"multiKueue.gcInterval", "featureGates.TLSOptions", ""}

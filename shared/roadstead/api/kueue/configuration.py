@@ -113,12 +113,37 @@ class RetentionPolicies(Strict, frozen=True):
         return None if text is None else parse_duration(text, f"objectRetentionPolicies.workloads.{field}")
 
 
+class _CelSelector(Strict, frozen=True):
+    expression: Annotated[str, Meta(max_length=10240)] = ""
+
+
+class _DeviceSelector(Strict, frozen=True):
+    cel: _CelSelector = _CelSelector()
+
+
+class CounterSource(Strict, frozen=True):
+    """The counter of a driver's devices that is charged, such as the memory of a GPU's partition."""
+
+    name: str = ""
+    driver: str = ""
+    device_selector: _DeviceSelector = _DeviceSelector()
+
+    @property
+    def expression(self) -> str:
+        return self.device_selector.cel.expression
+
+
+class _DeviceSource(Strict, frozen=True):
+    counter: CounterSource = CounterSource()
+    capacity: Any = None
+
+
 class DeviceClassMapping(Strict, frozen=True):
-    """The resource of quota that one device of any of these DeviceClasses counts as."""
+    """The resource of quota that the devices of these DeviceClasses count as: one each, or by a counter."""
 
     name: str = ""
     device_class_names: Annotated[tuple[str, ...], Meta(max_length=8)] = ()
-    sources: Any = None
+    sources: Annotated[tuple[_DeviceSource, ...], Meta(max_length=1)] = ()
 
 
 class ResourceTransformation(Strict, frozen=True):
@@ -150,10 +175,23 @@ class ResourceSettings(Strict, frozen=True):
         return {name: each.name for each in self.device_class_mappings for name in each.device_class_names}
 
     @property
+    def counter_sources(self) -> dict[str, list[tuple[str, CounterSource]]]:
+        """For each DeviceClass that is charged by counters, those with their resources."""
+        sources: dict[str, list[tuple[str, CounterSource]]] = {}
+        for each in self.device_class_mappings:
+            for name in each.device_class_names if each.sources else ():
+                sources.setdefault(name, []).append((each.name, each.sources[0].counter))
+        return sources
+
+    @property
+    def device_resources(self) -> set[str]:
+        return {each.name for each in self.device_class_mappings}
+
+    @property
     def only_in_quota(self) -> set[str]:
         """The resources that may have a quota although no node lists them."""
         made = (name for each in self.transformations for name in each.outputs)
-        return {*made, *self.device_classes.values()}
+        return {*made, *self.device_resources}
 
 
 class RequeuingStrategy(Strict, frozen=True):
@@ -284,12 +322,10 @@ def _check_transformations(rules: tuple[ResourceTransformation, ...]) -> None:
 
 
 def _check_device_classes(mappings: tuple[DeviceClassMapping, ...]) -> None:
-    resources, classes = set[str](), set[str]()
+    resources, counters = set[str](), dict[str, set[str]]()
     for index, mapping in enumerate(mappings):
         field = f"resources.deviceClassMappings[{index}]"
-        if mapping.sources:
-            problem = f"this setting is not supported; remove it from {quoted(mapping.name)}"
-            raise InvalidError("resources.deviceClassMappings[].sources", problem)
+        counter = _counter_of(mapping, f"{field}.sources[0]")
         if not (mapping.name and mapping.device_class_names):
             raise InvalidError(f"{field}.{'deviceClassNames' if mapping.name else 'name'}", "is required")
         check_label_key(mapping.name, f"{field}.name")
@@ -302,6 +338,27 @@ def _check_device_classes(mappings: tuple[DeviceClassMapping, ...]) -> None:
         resources.add(mapping.name)
         for position, name in enumerate(mapping.device_class_names):
             check_name(name, here := f"{field}.deviceClassNames[{position}]")
-            if name in classes:
+            earlier = counters.setdefault(name, set())
+            if earlier and (counter in earlier or "" in (counter, *earlier)):
                 raise InvalidError(here, f"{quoted(name)} is listed twice; a class counts as one resource")
-            classes.add(name)
+            earlier.add(counter)
+
+
+def _counter_of(mapping: DeviceClassMapping, field: str) -> str:
+    """Its name, or empty if devices are counted."""
+    for source in mapping.sources:
+        if source.capacity is not None:
+            problem = (
+                "this setting is not supported, since KueueDRAIntegrationConsumableCapacity is off; remove it"
+            )
+            raise InvalidError("resources.deviceClassMappings[].sources[].capacity", problem)
+        counter = source.counter
+        given = {
+            "name": counter.name,
+            "driver": counter.driver,
+            "deviceSelector.cel.expression": counter.expression,
+        }
+        for missing in (name for name, value in given.items() if not value):
+            raise InvalidError(f"{field}.counter.{missing}", "is required")
+        return counter.name
+    return ""

@@ -35,6 +35,7 @@ ALWAYS_ON = frozenset(
 ON_REGARDLESS = frozenset(
     {
         "AdmissionGatedBy",
+        "KueueDRAIntegrationPartitionableDevices",
         "MultiKueueManagerQuotaAutomation",
         "MultiKueueOrchestratedPreemption",
         "SparkApplicationIntegration",
@@ -60,7 +61,6 @@ OFF_REGARDLESS = frozenset(
     {
         "ElasticJobsViaWorkloadSlices",
         "KueueDRAIntegrationExtendedResource",
-        "KueueDRAIntegrationPartitionableDevices",
         "MultiKueueAdaptersForCustomJobs",
         "TASFailedNodeReplacement",
         "TASFailedNodeReplacementFailFast",
