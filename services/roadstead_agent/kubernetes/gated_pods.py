@@ -251,6 +251,7 @@ class PodDriver:
         supply: Callable[[Manifest], Awaitable[None]],
     ) -> None:
         """`supply` makes a new pod's ConfigMaps. A pod that is refused is tried again, and stops no other."""
+        asked = in_place.members if in_place else self._observer.members_of(key)
         present = {member_id(pod): pod for pod in await self._refresh(key)}
         state = self._state(key)
         for old in state.to_delete:
@@ -260,7 +261,9 @@ class PodDriver:
                 await remove_finalizer(self._client.api, path, uid)
         refusals: list[CannotRunError] = []
         due: list[Manifest] = []
-        for member in [] if state.observation().interrupted else state.to_start:
+        # One that has joined since this call was made is left to the next, which has its manifest.
+        to_start = [each for each in state.to_start if asked and each in asked.by_id]
+        for member in [] if state.observation().interrupted else to_start:
             with _noting(refusals):
                 if pod := present.get(member) or await self._add_member(key, member, manifest, in_place):
                     await supply(present.setdefault(member, pod))

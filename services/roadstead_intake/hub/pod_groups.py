@@ -70,9 +70,12 @@ def follow(
     is_empty = all(map(cluster_native.is_terminating, pods)) and not is_wanted
     if is_empty or has_moved or cluster_groups.starts_anew(followed):
         return GroupChange(None)
+    # Hundreds may wait for room, and most of them only for a moment, so only the first is told.
+    untold = set([name for name, why in followed.left_out.items() if why == _NO_ROOM][1:])
+    left_out = {name: why for name, why in followed.left_out.items() if name not in untold}
     if members.revision == before.revision:
-        return GroupChange(workload, followed.left_out)
-    return GroupChange(with_members(workload, members, waiting, read), followed.left_out)
+        return GroupChange(workload, left_out)
+    return GroupChange(with_members(workload, members, waiting, read), left_out)
 
 
 @dataclass

@@ -74,10 +74,12 @@ def test_a_replacement_starts_only_when_the_pod_that_it_replaces_has_stopped():
     assert due == [[], [], ["c"], ["c"]]
 
 
-async def test_a_pod_that_the_cluster_refuses_keeps_no_other_from_starting():
-    started = []
+async def test_a_pod_that_is_refused_or_joins_late_keeps_no_other_from_starting():
+    started, members = [], [PAIR]
 
     async def pods(key, namespace):
+        """Meanwhile a pod joins whose manifest this call lacks."""
+        members.append(replace(PAIR, counts={"main": 3}, by_id=PAIR.by_id | {"c": Member("c", "main")}))
         return []
 
     async def create(resource, item, is_lenient):
@@ -94,7 +96,9 @@ async def test_a_pod_that_the_cluster_refuses_keeps_no_other_from_starting():
 
     job = SimpleNamespace(kind="PodGroup", namespace="default", source=None, is_lenient=False)
     job.fence_after = job.node_failure_retries = 0
-    observer = SimpleNamespace(job_of=lambda _: job, members_of=lambda _: PAIR, observed=lambda *_: None)
+    observer = SimpleNamespace(
+        job_of=lambda _: job, members_of=lambda _: members[-1], observed=lambda *_: None
+    )
     observer.report_of = observer.is_in_place = observer.charged_job = lambda _: None
     driver = PodDriver(SimpleNamespace(pods=pods, create=create, patch=patch), None, observer, None, None)
     pairs = zip(kinds.pod_group("g"), "ab", strict=True)

@@ -134,7 +134,8 @@ def test_pods_that_no_manifest_holds_together_join_as_the_others_start():
     pods = [pod(f"db-{n}", 60, annotations=OF_A_SET | {"note": "x" * 10_000}) for n in range(60)]
     workload, joined = on_hub(pods[0]), []
     for _ in range(3):
-        workload, _ = follow_on_hub(workload, pods)
+        workload, left_out = follow_on_hub(workload, pods)
+        assert len(left_out) == (len(workload.group.by_id) < 60)
         joined.append(len(started := {each.uid for each in workload.group.to_run.values()}))
         pods = [
             put(it, ("spec", "schedulingGates"), []) if it["metadata"]["uid"] in started else it
