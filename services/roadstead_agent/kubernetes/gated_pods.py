@@ -27,6 +27,7 @@ from roadstead.jobs.members import Member, Members
 from roadstead.jobs.paths import put, without
 from roadstead.jobs.pod_set import with_gate
 from roadstead.jobs.registry import BUILT_IN_KINDS
+from roadstead.kube.batching import ChangeBatcher
 from roadstead.kube.finalizers import remove_finalizer
 from roadstead_agent.executor import (
     FINISHED,
@@ -77,6 +78,7 @@ class PodDriver:
         self._cleanup = cleanup
         self._on_release = on_release
         self._observer = observer
+        self._changes = ChangeBatcher(self._notify)
         self._known: dict[str, dict[str, KnownPod]] = {}
         """By run and member. A pod that has ended keeps its result, even if it is deleted."""
         self._started: set[str] = set()
@@ -104,8 +106,7 @@ class PodDriver:
             self._observer.found(key)
             if any(pod["metadata"]["uid"] not in listed for pod in self._items(key)):
                 await self._refresh(key)
-            with setting_aside("read", f"the pods of run {key}", expected=True):
-                self._notify(key)
+            self._notify(key)
 
     def _is_member(self, pod: Manifest) -> bool:
         return not is_child(pod) or self.has(key_of(pod), pod["metadata"]["uid"])
@@ -117,7 +118,7 @@ class PodDriver:
         if key not in self._known:
             self._observer.found(key)
         self.remember(item, is_gone=deleted)
-        self._notify(key)
+        self._changes.add(key, len(self._known[key]))
 
     def remember(self, pod: Manifest, *, is_gone: bool = False) -> None:
         pods, member = self._known.setdefault(key_of(pod), {}), member_id(pod)
@@ -154,8 +155,9 @@ class PodDriver:
         return pods
 
     def _notify(self, key: str) -> None:
-        if any(map(phase_of, self._items(key))):
-            self._tell(key)
+        with setting_aside("read", f"the pods of run {key}", expected=True):
+            if any(map(phase_of, self._items(key))):
+                self._tell(key)
 
     def _tell(self, key: str) -> None:
         """A failure goes by way of `stop`, to have its cause found."""

@@ -171,12 +171,8 @@ class StatusController:
         workload, kind = self._view.workloads.named(name), self._jobs.kind(name)
         if workload is None or workload.source is None or kind is None:
             return
-        items = await self._jobs.current(name)
-        items = [
-            item
-            for item in items
-            if item["metadata"]["uid"] in workload.source.uids and not is_terminating(item)
-        ]
+        items, uids = await self._jobs.current(name), set(workload.source.uids)
+        items = [item for item in items if item["metadata"]["uid"] in uids and not is_terminating(item)]
         hub_workload, state = self._informer.items.get(self._key_of(workload)), self._view.state_of(workload)
         if not items:
             self._reconcile_job(name)

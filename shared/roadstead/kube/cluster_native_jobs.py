@@ -14,6 +14,7 @@ from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.serving_pods import Parent
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi, path_of
+from roadstead.kube.batching import ChangeBatcher
 from roadstead.kube.informer import Informer
 from roadstead.kube.webhook.owners import Owners, read_parent
 from roadstead.webhook.children import controller_of, queued_job
@@ -60,7 +61,7 @@ class ClusterNativeJobs:
         self._has_external_owner = has_external_owner
         self._api = api
         self._spawn = spawn
-        self._on_change = on_change
+        self._changes = ChangeBatcher(on_change)
         self._owners = Owners(api)
         self._informers: dict[Resource, Informer] = {}
         self._object_keys: dict[str, set[str]] = defaultdict(set)
@@ -96,10 +97,10 @@ class ClusterNativeJobs:
             if new is None or _ownership(new) != _ownership(old):
                 self._children.pop(old["metadata"]["uid"], None)
                 self._warned.pop(old["metadata"]["uid"], None)
-            self._on_change(name)
+            self._changes.add(name, len(self._object_keys.get(name, ())))
         if new is not None and not is_copy(new):
-            self._object_keys[name_of(new)].add(namespaced_name(new))
-            self._on_change(name_of(new))
+            self._object_keys[name := name_of(new)].add(namespaced_name(new))
+            self._changes.add(name, len(self._object_keys[name]))
 
     def kind(self, name: str) -> JobAdapter | None:
         return self._kinds.get(name.split("/")[1])

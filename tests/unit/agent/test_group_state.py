@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from roadstead.api.annotations import PHASE
 from roadstead.errors import RoadsteadError
-from roadstead.jobs.labels import MEMBER, run_labels
+from roadstead.jobs.labels import MEMBER, MEMBERS_LABEL, run_labels
 from roadstead.jobs.members import Member, Members
 from roadstead.jobs.paths import put
 from roadstead_agent.executor import CannotRunError
 from roadstead_agent.kubernetes.gated_pods import PodDriver
 from roadstead_agent.kubernetes.group_state import GroupState, KnownPod
 from tests.support import kinds
+from tests.support.processes import until
 
 PAIR = Members({"main": 2}, {name: Member(name, "main") for name in "ab"}, is_retriable=True)
 
@@ -74,6 +75,14 @@ def test_a_replacement_starts_only_when_the_pod_that_it_replaces_has_stopped():
     assert due == [[], [], ["c"], ["c"]]
 
 
+def watching(members, observed):
+    job = SimpleNamespace(kind="PodGroup", namespace="default", source=None, is_lenient=False)
+    job.fence_after = job.node_failure_retries = 0
+    observer = SimpleNamespace(job_of=lambda _: job, members_of=lambda _: members(), observed=observed)
+    observer.found = observer.report_of = observer.is_in_place = observer.charged_job = lambda _: None
+    return observer
+
+
 async def test_a_pod_that_is_refused_or_joins_late_keeps_no_other_from_starting():
     started, members = [], [PAIR]
 
@@ -94,15 +103,27 @@ async def test_a_pod_that_is_refused_or_joins_late_keeps_no_other_from_starting(
     async def supply(item):
         assert not started
 
-    job = SimpleNamespace(kind="PodGroup", namespace="default", source=None, is_lenient=False)
-    job.fence_after = job.node_failure_retries = 0
-    observer = SimpleNamespace(
-        job_of=lambda _: job, members_of=lambda _: members[-1], observed=lambda *_: None
-    )
-    observer.report_of = observer.is_in_place = observer.charged_job = lambda _: None
+    observer = watching(lambda: members[-1], lambda *_: None)
     driver = PodDriver(SimpleNamespace(pods=pods, create=create, patch=patch), None, observer, None, None)
     pairs = zip(kinds.pod_group("g"), "ab", strict=True)
     group = {"spec": {"pods": [put(each, ("metadata", "annotations", MEMBER), key) for each, key in pairs]}}
     with pytest.raises(RoadsteadError, match="a policy forbids it"):
         await driver.update_members("u.1", group, None, supply)
     assert started == ["g-1"]
+
+
+async def test_a_large_group_is_read_once_for_many_changes():
+    seen, names = [], [str(number) for number in range(500)]
+    members = Members({"main": 500}, {name: Member(name, "main") for name in names})
+    observer = watching(lambda: members, lambda key, observation: seen.append(observation))
+    driver = PodDriver(None, None, observer, None, None)
+    for name in names:
+        item = pod(name, "Ready").item
+        item["metadata"] |= {
+            "uid": name,
+            "resourceVersion": "1",
+            "labels": run_labels("u.1") | {MEMBERS_LABEL: "500"},
+        }
+        driver.changed(item, deleted=False)
+    await until(lambda: seen[-1].ready)
+    assert len(seen) < 50
