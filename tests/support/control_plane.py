@@ -35,7 +35,7 @@ class ControlPlane:
         name = str(program).rpartition("/")[2]
         self.processes[name] = Process([path, *flags], self.directory / f"{name}.log", env, self.directory)
 
-    async def start(self, kueue_version="v1beta1"):
+    async def start(self, kueue_version="v1beta1", runs_services=True):
         self.bin = await kubernetes_bin()
         subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
         files = ("-keyout", "key.pem", "-out", "cert.pem")
@@ -48,10 +48,11 @@ class ControlPlane:
         (self.directory / "tokens.csv").write_text(tokens)
         self._start_servers()
         await self.until_ready()
+        services = ",deployment,replicaset,statefulset" * runs_services
         self.spawn(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig('admin')}",
-            "--controllers=job,garbagecollector,ttl-after-finished,deployment,replicaset,statefulset",
+            f"--controllers=job,garbagecollector,ttl-after-finished{services}",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=200",
@@ -263,12 +264,13 @@ class ControlPlane:
 
 
 @contextmanager
-def running_planes(directory, names, kueue_version):
+def running_planes(directory, names, kueue_version, runs_services=True):
+    """Without `runs_services`, nothing makes the pods of a Deployment or a StatefulSet."""
     planes = {name: ControlPlane(directory / name) for name in names}
 
     async def start():
         await kubernetes_bin()
-        await asyncio.gather(*(plane.start(kueue_version) for plane in planes.values()))
+        await asyncio.gather(*(plane.start(kueue_version, runs_services) for plane in planes.values()))
 
     try:
         asyncio.run(start())

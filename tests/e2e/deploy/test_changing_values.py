@@ -29,7 +29,7 @@ WORKLOAD_CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/workload
 
 @pytest.fixture
 def plane(tmp_path):
-    with running_planes(tmp_path, ("manager",), None) as started:
+    with running_planes(tmp_path, ("manager",), None, runs_services=False) as started:
         yield started["manager"]
 
 

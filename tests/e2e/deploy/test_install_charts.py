@@ -32,7 +32,7 @@ VALUES = {
 
 @pytest.fixture
 def planes(tmp_path):
-    with running_planes(tmp_path, ("hub", "east"), None) as started:
+    with running_planes(tmp_path, ("hub", "east"), None, runs_services=False) as started:
         yield started
 
 

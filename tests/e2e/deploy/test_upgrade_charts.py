@@ -27,7 +27,7 @@ BACKEND = "nginx.ingress.kubernetes.io/backend-protocol"
 
 @pytest.fixture
 def plane(tmp_path):
-    with running_planes(tmp_path, ("manager",), None) as started:
+    with running_planes(tmp_path, ("manager",), None, runs_services=False) as started:
         yield started["manager"]
 
 

@@ -39,6 +39,7 @@ async def test_it_starts_nothing_while_kueue_is_installed_and_keeps_what_runs(fl
     await fleet.restart("worker")
     await fleet.apply(job("waits", namespace=team.name))
     await fleet.until_described(f"job/waits -n {team.name}", "Kueue runs there")
+    await until(lambda: fleet.processes["worker"].output.count("the webhook listens") == 2)
     await team.apply(job("kueues"))  # As if Kueue had admitted it.
     await cluster.pods("kueues", 1, team.name)
     assert [await cluster.pods(name, 1, team.name) for name in ("runs", "local")] == before
