@@ -27,6 +27,12 @@ def drained(catalog: Catalog, attempt: Attempt | None, now: float) -> Eviction |
     return Eviction("ClusterDrained", message, now)
 
 
+def _is_adopted(workload: WorkloadRecord, reservation: Reservation) -> bool:
+    """Then it has started, although it has no attempt yet."""
+    held = workload.inherited
+    return held is not None and held.adoption is not None and held.attempt == reservation.attempt
+
+
 def reason_to_stop(
     reservation: Reservation, workload: WorkloadRecord | None, attempt: Attempt | None, now: float
 ) -> Eviction | None:
@@ -48,7 +54,12 @@ def reason_to_stop(
         asked := workload.external and workload.external.stop_request
     ) and asked.attempt == reservation.attempt:
         return Eviction(asked.reason, asked.message, now)
-    if attempt is None and workload.group is not None and workload.group.awaited:
+    if (
+        attempt is None
+        and workload.group
+        and workload.group.awaited
+        and not _is_adopted(workload, reservation)
+    ):
         return Eviction(WAITING_FOR_REPLACEMENTS, "A pod was deleted before the group had started.", now)
     if attempt is not None and now >= deadline(workload, attempt):
         message = f"It reached its maximum run time of {workload.max_run_seconds:.0f}s and was deactivated."

@@ -13,7 +13,7 @@ from roadstead.admission.reasons import Reason
 from roadstead.api.parsing.documents import Manifest
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.protocol.machine import Effect
-from roadstead.protocol.records import JobSummary
+from roadstead.protocol.records import Adoption, JobSummary
 
 
 class AdmitterStatus(msgspec.Struct, frozen=True):
@@ -49,7 +49,9 @@ class Admitter(Protocol):
     def on_status(self, key: str, status: AdmitterStatus) -> None:
         """The answer to one of the effects."""
 
-    def prepare(self, manifest: Manifest, job: JobSummary, config: WorkerConfig) -> Manifest:
+    def prepare(
+        self, manifest: Manifest, job: JobSummary, config: WorkerConfig, adoption: Adoption | None = None
+    ) -> Manifest:
         """The job's manifest, with whatever this admitter needs in it to recognize the job."""
 
     def take_effects(self) -> list[Effect]:
@@ -82,7 +84,9 @@ class EngineAdmitter:
     def on_status(self, key: str, status: AdmitterStatus) -> None:
         pass
 
-    def prepare(self, manifest: Manifest, job: JobSummary, config: WorkerConfig) -> Manifest:
+    def prepare(
+        self, manifest: Manifest, job: JobSummary, config: WorkerConfig, adoption: Adoption | None = None
+    ) -> Manifest:
         return manifest
 
     def take_effects(self) -> list[Effect]:

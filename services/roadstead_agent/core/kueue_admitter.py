@@ -8,7 +8,7 @@ from roadstead.jobs.kinds.pod import Pod
 from roadstead.jobs.labels import labels_of
 from roadstead.jobs.paths import put, without
 from roadstead.protocol.machine import Effect
-from roadstead.protocol.records import JobSummary
+from roadstead.protocol.records import Adoption, JobSummary
 from roadstead_agent.core.admitter import Admitter, AdmitterStatus
 from roadstead_agent.core.effects import SyncKueueWorkload
 from roadstead_agent.core.kueue_pod_groups import as_member, with_members
@@ -23,11 +23,11 @@ def workload_name(job: JobSummary) -> str:
     return f"{job.name[:18].rstrip('.-')}-{job.uid}-{job.attempt}"
 
 
-def _labelled(item: Manifest, job: JobSummary) -> Manifest:
+def _labelled(item: Manifest, job: JobSummary, workload: str) -> Manifest:
     """The manager's priority and time limit apply, so the labels that would set Kueue's are left out."""
     left_out = (meta.PRIORITY_LABEL, meta.MAX_RUN_TIME_LABEL)
     labels = {key: value for key, value in labels_of(item).items() if key not in left_out}
-    labels |= {meta.QUEUE_LABEL: job.local_queue, PREBUILT_LABEL: workload_name(job)}
+    labels |= {meta.QUEUE_LABEL: job.local_queue, PREBUILT_LABEL: workload}
     return dict(put(item, ("metadata", "labels"), labels))
 
 
@@ -75,15 +75,22 @@ class KueueAdmitter:
         if key in self._statuses:
             self._statuses[key] = status
 
-    def prepare(self, manifest: Manifest, job: JobSummary, config: WorkerConfig) -> Manifest:
+    def prepare(
+        self, manifest: Manifest, job: JobSummary, config: WorkerConfig, adoption: Adoption | None = None
+    ) -> Manifest:
         manifest, job = self._inner.prepare(manifest, job, config), config.for_own_kueue(job)
         if isinstance(kind := config.registry.kinds[job.kind], Pod):
+            name, size = workload_name(job), sum(each.count for each in job.pod_sets)
+            roles = {each.name: each.name for each in job.pod_sets}
+            if adoption is not None and kind.is_group:  # It still has the Workload that MultiKueue made.
+                name, size = adoption.workload, manifest["spec"]["totalCount"]
+                roles = dict(zip(roles, adoption.pod_sets, strict=True))
             pairs = zip(kind.members(manifest), kind.pod_set_names(manifest), strict=True)
-            pods = [as_member(_labelled(pod, job), workload_name(job), role, job) for pod, role in pairs]
+            pods = [as_member(_labelled(pod, job, name), name, roles[role], size) for pod, role in pairs]
             return with_members(kind, manifest, pods)
         if not job.pod_sets[0].min_count:
             manifest = without(manifest, ("metadata", "annotations", MIN_PARALLELISM))
-        return _labelled(manifest, job)
+        return _labelled(manifest, job, workload_name(job))
 
     def take_effects(self) -> list[Effect]:
         effects, self._effects = self._effects, []

@@ -10,13 +10,12 @@ from roadstead.jobs.kinds.pod import GROUP_SIZE, Pod
 from roadstead.jobs.labels import annotations_of
 from roadstead.jobs.paths import put
 from roadstead.migration.kueue_workload import ROLE
-from roadstead.protocol.records import JobSummary
 
 
-def as_member(pod: Manifest, group: str, role: str, job: JobSummary) -> Manifest:
+def as_member(pod: Manifest, group: str, role: str, size: int) -> Manifest:
     """Kueue wants a group to have its prebuilt Workload's name, and a role that of its pod set."""
     annotations = {key: text for key, text in annotations_of(pod).items() if key != GROUP_LABEL}
-    annotations |= {ROLE: role, GROUP_SIZE: str(sum(each.count for each in job.pod_sets))}
+    annotations |= {ROLE: role, GROUP_SIZE: str(size)}
     pod = put(pod, ("metadata", "annotations"), annotations)
     return dict(put(pod, ("metadata", "labels", GROUP_LABEL), group))
 

@@ -142,4 +142,6 @@ class ManifestBuilder:
         if kind.is_group and grant.members is not None:
             manifest = with_members_to_run(manifest, grant.members)
         manifest = kind.place(manifest, patches, config.registry)
-        return self._admitter.prepare(manifest, job, config)
+        return self._admitter.prepare(
+            manifest, job, config, grant.inherited.adoption if grant.inherited else None
+        )

@@ -1,5 +1,6 @@
 """Gives the pods of an adopted job the run's labels, which the templates of a running job cannot get."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from roadstead.api.parsing.documents import Manifest
@@ -42,6 +43,7 @@ class AdoptedPods:
         self._origins: dict[str, list[tuple[str, str]]] = {}
         """By run: its namespace, with the name of a Workload or the key of an earlier run."""
         self._labels: dict[tuple[str, str], dict[str, str]] = {}
+        self._by_workload: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._is_watching = False
 
     def follow(self, job: Manifest) -> None:
@@ -57,25 +59,29 @@ class AdoptedPods:
             self._spawn(self._kueues.run(fields=UNFINISHED_PODS))
             self._spawn(self._queue.run())
         self._queue.add_all(f"{namespace}/{pod.name}" for run in names for pod in self._pods.of(run).values())
-        self._queue.add_all(
-            name for name, pod in self._kueues.items.items() if annotations_of(pod).get(WORKLOAD) in names
-        )
+        self._queue.add_all(pod for origin in self._origins[key] for pod in self._by_workload.get(origin, ()))
 
     def forget(self, key: str) -> None:
         for origin in self._origins.pop(key, ()):
             self._labels.pop(origin, None)
 
     def _on_kueues_pod(self, old: Manifest | None, new: Manifest | None) -> None:
-        if new is not None and self._labels_due(new):
-            self._queue.add(namespaced_name(new))
+        if old is not None:
+            self._by_workload[origin := _workload_of(old)].discard(namespaced_name(old))
+            if not self._by_workload[origin]:
+                del self._by_workload[origin]
+        if new is not None:
+            self._by_workload[_workload_of(new)].add(namespaced_name(new))
+            if self._labels_due(new):
+                self._queue.add(namespaced_name(new))
 
     def _on_runs_pod(self, pod: WatchedPod) -> None:
         if (pod.namespace, pod.key) in self._labels:
             self._queue.add(f"{pod.namespace}/{pod.name}")
 
     def _labels_due(self, pod: Manifest) -> dict[str, str]:
-        namespace, workload = pod["metadata"]["namespace"], annotations_of(pod).get(WORKLOAD, "")
-        labels = self._labels.get((namespace, workload)) or self._labels.get((namespace, key_of(pod)), {})
+        run = pod["metadata"]["namespace"], key_of(pod)
+        labels = self._labels.get(_workload_of(pod)) or self._labels.get(run, {})
         return {} if labels.items() <= labels_of(pod).items() else labels
 
     async def _label(self, name: str) -> None:
@@ -87,6 +93,10 @@ class AdoptedPods:
                 gates = with_gate(pod["spec"], TOPOLOGY_GATE, False).get("schedulingGates")
                 patch["spec"] = {"schedulingGates": gates}
             await self._api.request("PATCH", path, patch)
+
+
+def _workload_of(pod: Manifest) -> tuple[str, str]:
+    return pod["metadata"]["namespace"], annotations_of(pod).get(WORKLOAD, "")
 
 
 def _origins_in(value: object) -> Iterator[str]:

@@ -40,7 +40,8 @@ from roadstead_agent.kubernetes.client import path_of_item
 
 async def find_adopted(api: KubeApi, kind: JobAdapter, request: AdoptionRequest) -> list[Manifest]:
     """On a worker only MultiKueue's copies count, so that no manager can take the worker's own jobs."""
-    job, members = request.job, request.members.to_run.values() if request.members else ()
+    job, group = request.job, request.members
+    members = (group.to_run or group.by_id).values() if group else ()  # It may only wait for replacements.
     names = {each.name for each in members} or {job.name}
     found = await read_objects(api, kind, job.namespace, job.name, names)
 

@@ -23,16 +23,28 @@ from roadstead.jobs.labels import (
     finalizers_of,
     is_in_place,
     key_of,
+    namespaced_name,
     run_labels,
 )
+from roadstead.jobs.paths import dig
 from roadstead.jobs.registry import JobRegistry
 from roadstead.migration.kueue_workload import ORIGIN_LABEL
 from roadstead.migration.running_job import RunningJob, has_started, read_running
 from roadstead.protocol.records import run_key
 from roadstead.webhook.children import controller_of
 from roadstead_agent.core.local_groups import group_annotation
-from roadstead_agent.kubernetes.adoption import delete_workload, list_workloads, mark, without_kueues
+from roadstead_agent.kubernetes.adoption import (
+    delete_workload,
+    list_workloads,
+    mark,
+    read_workload,
+    without_kueues,
+)
 from roadstead_agent.kubernetes.client import WorkerClient, path_of_item
+
+
+def _is_inactive(workload: Manifest) -> bool:
+    return dig(workload, ("spec", "active")) is False
 
 
 class LocalAdoption:
@@ -64,6 +76,14 @@ class LocalAdoption:
         workload = self._workload_of(items)
         return kind is not None and workload is not None and has_started(kind, items, workload)
 
+    async def is_deactivated(self, kind: JobAdapter, items: list[Manifest]) -> bool:
+        """Such a job keeps Kueue's Workload, since a worker's own jobs have no other to say so."""
+        workload = self._workload_of(items)
+        if workload is None or not _is_inactive(workload) or has_started(kind, items, workload):
+            return False
+        now = await read_workload(self._api, *namespaced_name(workload).split("/"))
+        return now is not None and _is_inactive(now) and not is_terminating(now)
+
     async def adopt(
         self, kind: JobAdapter, items: list[Manifest], catalog: Catalog, registry: JobRegistry
     ) -> list[Manifest]:
@@ -81,7 +101,8 @@ class LocalAdoption:
             if (kept := without_kueues(finalizers_of(item))) != finalizers_of(item):
                 path = path_of_item(kind.cluster_resource, item)
                 items[index] = await self._api.replace(path, item, {"metadata/finalizers": kept})
-        await delete_workload(self._api, workload)
+        if now := await read_workload(self._api, *namespaced_name(workload).split("/")):
+            await delete_workload(self._api, now)
         for owner in workload["metadata"]["ownerReferences"]:
             self._by_owner.pop(owner["uid"], None)
         return items

@@ -2,18 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
-from roadstead.errors import InvalidError, RoadsteadError
+from roadstead.errors import InvalidError
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.jobs import cluster_native
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.labels import is_in_place, labels_of
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.submission import Submission
-from roadstead.kube.api import KubeApi
+from roadstead.kube.api import KubeApi, KubeError
 from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
 from roadstead.kube.service_watch import ServiceWatch
 from roadstead.kube.webhook.server import WebhookServer
@@ -25,6 +24,9 @@ from roadstead.webhook.registration import WebhookSettings
 from roadstead_agent.kubernetes.local_adoption import LocalAdoption
 
 _REGISTER_SECONDS = 0.25
+_DEACTIVATED_SECONDS = 10.0
+_DEACTIVATED = "it was deactivated under Kueue. Set spec.active of its Workload to true to have it queued"
+_PASSING = (0, 404, 409, 429, 503)
 
 
 class LocalWebhook:
@@ -118,7 +120,11 @@ class LocalJobWatch:
         if self._webhook.is_beside_kueue:
             self._has_adopted = False
         elif not self._has_adopted:
-            await self._adopt_all()
+            try:
+                await self._adopt_all()
+            except KubeError:
+                await self._follow(name, may_queue=False)  # Or a job that runs would seem an orphan.
+                raise
         await self._follow(name)
 
     async def _adopt_all(self) -> None:
@@ -127,20 +133,29 @@ class LocalJobWatch:
             if not self._has_adopted:
                 await self._adoption.read_workloads()
                 for name in self.jobs.names:
-                    if self._adoption.has_started(self.jobs.kind(name), self.jobs.cached(name)):
-                        with suppress(
-                            RoadsteadError
-                        ):  # It has its own turn in the queue, which reports this.
-                            await self._follow(name)
+                    await self._adopt(name)
                 self._has_adopted = True
 
-    async def _follow(self, name: str) -> None:
+    async def _adopt(self, name: str) -> None:
+        """A fault of the job's own is left for its turn in the queue. After a race, nothing may start yet."""
+        try:
+            if self._adoption.has_started(self.jobs.kind(name), self.jobs.cached(name)):
+                await self._follow(name)
+        except Exception as error:
+            if isinstance(error, KubeError) and error.status in _PASSING:
+                raise
+
+    async def _follow(self, name: str, *, may_queue: bool = True) -> None:
         items, kind = await self.jobs.current(name), self.jobs.kind(name)
         assert kind is not None
         items = [item for item in items if ORIGIN_LABEL not in labels_of(item)]  # The hub has those.
         # Beside Kueue the waiting jobs are its own, and those that it has started must not be suspended.
-        if not self._covers(kind, name.partition("/")[0]):
+        if not (may_queue and self._covers(kind, name.partition("/")[0])):
             items = list(filter(is_in_place, items))
+        elif await self._adoption.is_deactivated(kind, items):
+            await self.jobs.warn_of(items[0], _DEACTIVATED)
+            self.queue.add_later(_DEACTIVATED_SECONDS, name)  # Nothing watches its Workload.
+            return
         else:
             items = await self._services.with_gates_followed(items)
             try:
@@ -148,6 +163,10 @@ class LocalJobWatch:
             except InvalidError as error:
                 await self.jobs.warn(name, not_adopted(error))
                 return
+            except KubeError:
+                if all(map(is_in_place, items)):  # Only Kueue's Workload is left to remove.
+                    self._deliver(name, items)
+                raise
         self._deliver(name, items)
         # A job that was created while no webhook was registered has not been suspended.
         for item in cluster_native.queueable(kind, items):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.patches import patch_between
 from roadstead.jobs import cluster_native
@@ -13,7 +14,15 @@ from roadstead.jobs.serving_pods import group_parent
 from roadstead.jobs.submission import Submission
 from roadstead.migration.kueue_workload import worker_of
 from roadstead.migration.running_job import RunningJob
-from roadstead.protocol.records import HUB, Adoption, InheritedQuota, Priority, SourceObjects, WorkloadRecord
+from roadstead.protocol.records import (
+    HUB,
+    Adoption,
+    InheritedQuota,
+    Priority,
+    Reservation,
+    SourceObjects,
+    WorkloadRecord,
+)
 from roadstead_intake.hub import job_edits, pod_groups, workloads
 from roadstead_intake.store.workload_state import WorkloadState
 
@@ -40,9 +49,8 @@ def in_kueues_place(workload: WorkloadRecord, kueues: Sequence[Manifest], now: f
 
 
 def queue_order(kueues: Sequence[Manifest]) -> tuple[int, str]:
-    return min(
-        (-(each["spec"].get("priority") or 0), each["metadata"]["creationTimestamp"]) for each in kueues
-    )
+    given = ((dig(each, ("spec", "priority")), each["metadata"]["creationTimestamp"]) for each in kueues)
+    return min((-priority if isinstance(priority, int) else 0, created) for priority, created in given)
 
 
 def adopted(
@@ -71,6 +79,26 @@ def adopted(
         waiting = cluster_native.queueable(kind, items)
         workload = pod_groups.with_members(workload, members, waiting, read_member)
     return workload
+
+
+def with_kueues_checks(
+    workload: WorkloadRecord, kueues: Manifest, catalog: Catalog, now: float
+) -> WorkloadRecord:
+    """With the checks that had let it start, so that their controllers are not asked again."""
+    held = workload.inherited
+    assert held is not None and held.adoption is not None
+    ours = dict(zip(held.adoption.pod_sets, (each.name for each in workload.pod_sets), strict=True))
+
+    def renamed(check: Manifest) -> Manifest:
+        updates = (each for each in check.get("podSetUpdates") or () if each.get("name") in ours)
+        return check | {"podSetUpdates": [each | {"name": ours[each["name"]]} for each in updates]}
+
+    ready = [renamed(each) for each in workloads.checks_in(kueues) if each.get("state") == "Ready"]
+    reservation = Reservation(
+        uid=workload.uid, workload=workload.key, attempt=held.attempt, admission=held.admission
+    )
+    state = WorkloadState.of(workload, reservation)
+    return workloads.with_checks({"status": {"admissionChecks": ready}}, state, catalog, now)
 
 
 def confined(workload: WorkloadRecord) -> WorkloadRecord:

@@ -13,6 +13,7 @@ from roadstead.api.meta import PRIORITY_LABEL
 from roadstead.api.parsing.documents import Manifest
 from roadstead.bus.errors import FullError
 from roadstead.errors import InvalidError
+from roadstead.faults import setting_aside
 from roadstead.jobs import cluster_groups, cluster_native
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.config_maps import NONE_CARRIED
@@ -125,8 +126,9 @@ class JobController:
         for name in self._jobs.names:
             kind, items = self._jobs.kind(name), self._jobs.cached(name)
             if kind and (kueues := self.status_controller.kueues_workloads(items)):
-                is_waiting = not any(has_started(kind, items, each) for each in kueues)
-                left.append((is_waiting, adoption.queue_order(kueues), name))
+                with setting_aside("take over", name, expected=True):
+                    is_waiting = not any(has_started(kind, items, each) for each in kueues)
+                    left.append((is_waiting, adoption.queue_order(kueues), name))
         for is_waiting, turn in groupby(sorted(left), key=lambda each: each[0]):
             queue = WorkQueue("take over", self._reconcile, workers=1 if is_waiting else 8)
             queue.add_all(name for *_, name in turn)
@@ -258,7 +260,7 @@ class JobController:
             # Without an agent, only the hub shows that it has ended.
             own = [each for each in items if _is_same_job(state.workload, [each])]
             has_ended = all(map(cluster_native.is_terminating, own)) or (
-                not state.was_granted and all(cluster_native.is_finished(kind, each) for each in own)
+                not state.was_granted and all(cluster_native.is_finished(kind, each) for each in items)
             )
             if has_ended and fresh:
                 await self._store.write_workload(deletion_of(state.workload), seq)
@@ -268,7 +270,8 @@ class JobController:
             return True
         kueues = self.status_controller.kueues_workloads(items) if state is None else ()
         held = next((each for each in kueues if has_started(kind, items, each)), None)
-        if held is None or any(map(marks_of, items)):
+        # A pod that has ended may have the marks of a run from before the group was Kueue's.
+        if held is None or any(marks_of(each) and not cluster_groups.ending_of(each) for each in items):
             return False
         try:
             if stored is not None:
@@ -284,6 +287,7 @@ class JobController:
         running = read_running(kind, items, kueues, view.catalog, view.registry, ids.time())
         record = new_workload(view, ids, running.job, NONE_CARRIED, view.catalog, _HUB_USER)
         record = adoption.adopted(record, running, kind, items, kueues, self._read_member)
+        record = adoption.with_kueues_checks(record, kueues, view.catalog, record.created)
         try:
             check_job(running.job, view.catalog)
         except InvalidError:

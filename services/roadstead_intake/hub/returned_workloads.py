@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from roadstead.api.catalog import Catalog
 from roadstead.api.parsing.documents import Manifest
+from roadstead.errors import InvalidError
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.labels import annotations_of, is_in_place, unmarked
+from roadstead.jobs.pod_set import TOPOLOGY_GATE, has_gate
 from roadstead.jobs.registry import JobRegistry
 from roadstead.migration import for_kueue
 from roadstead.migration.kueue_workload import ROLE, scaled
@@ -19,6 +21,7 @@ from roadstead_intake.store.view import FleetView
 from roadstead_intake.store.workload_state import WorkloadState
 
 _CONDITIONS = ("QuotaReserved", "Admitted", "PodsReady")
+_ON_TOPOLOGY = "its pods are placed by a topology"
 
 
 class Returned(NamedTuple):
@@ -43,7 +46,7 @@ def why_restarted(state: WorkloadState, view: FleetView) -> str:
     if state.active_attempt and state.active_attempt.fence_after:
         return "its lost-cluster policy is Fence"
     is_placed = report is not None and report.admission is not None and report.admission.is_on_nodes
-    return "its pods are placed by a topology" if is_placed and state.workload.group is None else ""
+    return _ON_TOPOLOGY if is_placed and state.workload.group is None else ""
 
 
 def returned(
@@ -54,7 +57,13 @@ def returned(
     catalog: Catalog,
     registry: JobRegistry,
 ) -> Returned:
+    """Raises `InvalidError` if Kueue could not go on with the job."""
     workload = state.workload
+    if is_running(state) and kind.stop_mode == "suspend":
+        templates = kind.pod_set_templates(_as_placed(items[0]), registry)
+        # Kueue lifts this gate only by an assignment, and that of an adopted job has not been kept.
+        if any(has_gate(each.template.get("spec") or {}, TOPOLOGY_GATE) for each in templates):
+            raise InvalidError("", _ON_TOPOLOGY)
     rendered = render_workload(state, catalog, frozenset([workload.namespace]), None, None)
     if kind.is_group:
         pod_sets, ours, roles = _group(state, items, parent, rendered)

@@ -206,7 +206,7 @@ class Hub:
             await self._webhook_server.register(withdraw=True)
             await self._conversions.point(at_us=False)
             if self._detector.hand_back:  # So that the hub is taken over again, should Kueue go again.
-                await self._hand_back.answer(None)
+                await self._hand_back.forget_request()
             await self._hand_back.withdraw()
 
         await run_periodically("give the hub back to Kueue", withdraw, _WITHDRAW_SECONDS, self._errors)

@@ -197,6 +197,7 @@ class StatusController:
             await self._write_workload(hub_workload, state, items)
             for other in self.kueues_workloads(items):
                 await self._delete(other)
+                self._reconcile_job(name)  # Pods that came before it was adopted may now join its group.
         finally:
             for item in items:
                 await self._write_job(kind, item, state)

@@ -16,6 +16,9 @@ from roadstead.webhook.registration import FIELD_MANAGER
 OnChange = Callable[[Manifest | None, Manifest | None], None]
 """The object before and after."""
 
+# MultiKueue copied the status of the jobs that it had sent to a worker, and Roadstead goes on with that.
+_OWN_WRITERS = (FIELD_MANAGER, "kueue")
+
 
 class Informer:
     """A cache of one resource's objects, by `namespace/name`, that calls back on each change."""
@@ -68,7 +71,7 @@ class Informer:
     def _store(self, item: Manifest) -> None:
         metadata = dict(item["metadata"])
         writers = (each for each in metadata.pop("managedFields", ()) if each.get("subresource") == "status")
-        has_foreign_writer = any(each.get("manager") != FIELD_MANAGER for each in writers)
+        has_foreign_writer = any(each.get("manager") not in _OWN_WRITERS for each in writers)
         (self.with_foreign_status.add if has_foreign_writer else self.with_foreign_status.discard)(
             namespaced_name(item)
         )

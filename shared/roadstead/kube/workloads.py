@@ -19,15 +19,18 @@ def other_finalizers(workload: Manifest) -> list[str]:
     return [each for each in workload["metadata"].get("finalizers", ()) if each != IN_USE]
 
 
-async def remove_workloads(api: KubeApi) -> None:
-    """For when intake no longer follows the hub."""
+async def list_own_workloads(api: KubeApi) -> list[Manifest]:
     try:
-        items, _ = await api.list(path_of(WORKLOADS), UID_LABEL)
+        return (await api.list(path_of(WORKLOADS), UID_LABEL))[0]
     except KubeError as error:
         if error.status != 404:
             raise
-        return
-    for item in items:
+        return []
+
+
+async def remove_workloads(api: KubeApi) -> None:
+    """For when intake no longer follows the hub."""
+    for item in await list_own_workloads(api):
         path = path_of(WORKLOADS, item["metadata"]["namespace"], item["metadata"]["name"])
         if PREBUILT_MARK in annotations_of(item):
             labels = {key: value for key, value in labels_of(item).items() if key != UID_LABEL}

@@ -49,6 +49,8 @@ def has_started(kind: JobAdapter, items: Sequence[Manifest], workload: Manifest)
         return False
     if kueue_workload.worker_of(workload):
         return True
+    if kind.is_group:  # The pods that have ended hold places too, so the others alone are no group.
+        going = [each for each in items if not cluster_native.is_terminating(each)]
     return not (all(map(kind.is_suspended, going)) or cluster_native.is_delegated(kind, going[0]))
 
 

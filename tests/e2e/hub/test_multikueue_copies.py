@@ -7,7 +7,7 @@ from tests.support import kinds
 from tests.support.hubs import Tenant, unlabelled
 from tests.support.manifests import holds, job
 from tests.support.pods import Pods, until_usage
-from tests.support.under_kueue import K, leave_workload
+from tests.support.under_kueue import K, kueues_pod, leave_workload
 
 pytestmark = pytest.mark.hub
 
@@ -42,3 +42,21 @@ async def test_a_copy_runs_on_and_its_result_comes_back_and_a_workers_own_job_is
     await leave_dispatched(team, "namesake")
     await team.workload("namesake", lambda status: status.get("clusterName") == "west")
     assert "roadstead.dev/cluster" not in (await there.job("namesake"))["metadata"]["labels"]
+
+
+async def test_a_hubs_pod_goes_on_showing_its_copy_although_kueue_wrote_its_status(tenant, sites):
+    team, east = await tenant(), sites["east"]
+    here, there = Pods(team.plane, team.name), Pods(east, team.name)
+    copy = kinds.pod("sent")
+    copy["metadata"]["labels"] |= {f"{K}multikueue-origin": "multikueue", f"{K}prebuilt-workload-name": "old"}
+    await Tenant(east, team.name).apply(copy)
+    await team.apply(unlabelled(kueues_pod(kinds.pod("sent"), is_started=False)))
+    await team.patch(
+        "pod/sent", {"status": {"phase": "Running"}}, "--subresource=status", "--field-manager=kueue"
+    )
+    await leave_workload(team, "old", ["pod/sent"], on="default-flavor", cluster="east")
+    await team.kubectl(
+        "label", "--as=intake", f"--field-manager={FIELD_MANAGER}", "pod/sent", f"{kinds.QUEUE}=main"
+    )
+    await there.run("sent")
+    await here.until("sent", lambda pod: holds(pod, "Ready"))

@@ -81,6 +81,22 @@ async def leave_waiting_stateful_set(team):
     await leave_workload(team, group, ["sts/db"], 2)
 
 
+async def leave_odd_jobs(cluster):
+    """A Job on a topology, a group that lacks a pod, and one of which only a replacement is left to run."""
+    team = await Tenant(cluster, "odd").set_up(**QUOTA)
+    placed = started_job("placed")
+    placed["spec"]["template"]["spec"]["schedulingGates"] = [{"name": f"{K}topology"}]
+    pods = (kueues_pod(member("g", f"g-{index}"), is_started=index < 2) for index in range(3))
+    await team.apply(placed, *pods, kueues_pod(member("short", "short-0"), is_started=True))
+    await team.kubectl("annotate", "pod/g-0", "roadstead.dev/member=g-0")  # From an earlier run.
+    for code in (0, 1):
+        await Pods(cluster, team.name).exit(f"g-{code}", code)
+    await leave_workload(team, "old-placed", ["job/placed"], on="spot")
+    await leave_workload(team, "g", ["pod/g-0", "pod/g-1"], 2, on="spot")
+    await leave_workload(team, "short", ["pod/short-0"], 2, on="spot")
+    return team
+
+
 async def test_the_hub_is_taken_over_and_given_back_and_no_pod_restarts(cluster, tmp_path):
     await cluster.apply(flavor("spot", **SPOT), priority_class("high", 10))
     team = await Tenant(cluster, "moves").set_up(**QUOTA)
@@ -89,6 +105,7 @@ async def test_the_hub_is_taken_over_and_given_back_and_no_pod_restarts(cluster,
     await team.apply(job("second", cpu=2, suspend=True), job("paused", suspend=True))
     await leave_waiting_stateful_set(team)
     before = await leave_running_jobs(team)
+    odd = await leave_odd_jobs(cluster)
     await team.apply(kinds.pod("escaped"))
     before |= await released(pods)
     latest = max(each["metadata"]["creationTimestamp"] for each in await team.workloads())
@@ -118,6 +135,7 @@ async def test_the_hub_is_taken_over_and_given_back_and_no_pod_restarts(cluster,
         )
         await until_used(team, default=0, spot=4)
         assert await released(pods) == before
+        await Pods(cluster, odd.name).until("g-2")
         assert "uses no quota" in await team.event("escaped", "NotQueued")
         assert not (await team.workload("paused"))["spec"]["active"]
         await until(lambda: cluster.get("/apis/kueue.x-k8s.io/v1beta1/clusterqueues/moves"))
@@ -125,14 +143,21 @@ async def test_the_hub_is_taken_over_and_given_back_and_no_pod_restarts(cluster,
         # The StatefulSet has waited longest under Kueue, although the Job is older.
         await team.kubectl("delete", "pod/g-0", "pod/g-1", "pod/g-2", "pod/escaped")
         await pods.until("db-0")
-        await team.apply(job("far", annotations={"roadstead.dev/clusters": "worker"}, seconds=300))
-        await team.cluster_of("far")
+        there = {"roadstead.dev/clusters": "worker"}
+        await team.apply(job("far", annotations=there, seconds=300, managedBy=f"{K}multikueue"))
+        await team.kubectl("wait", "--for=condition=Suspended=False", "job/far")
         await team.apply(kinds.pod("gated"))
         back = ("migrate", "back", "--kubeconfig", cluster.kubeconfig("admin"))
-        assert "moves/Job/far (it runs on worker)" in (await fleet.cli(*back, check=False)).stderr
+        refusal = (await fleet.cli(*back, check=False)).stderr
+        assert "moves/Job/far (it runs on worker)" in refusal
+        assert "odd/Job/placed (its pods are placed by a topology)" in refusal
         before = await released(pods)
         await fleet.cli(*back, "--force")
         await assert_is_ready_for_kueue(team, before)
+        far = await team.job("far")  # Kueue would wait for its pods to go.
+        assert far["spec"]["suspend"] and holds(far, "Suspended") and "active" not in far["status"]
+        assert (await odd.job("placed"))["spec"]["suspend"]
+        assert (await released(Pods(cluster, odd.name))).keys() >= {"short-0", "g-2"}
 
         await fleet.cli(*back, "--cancel")
         await team.workload("runs", lambda status: "clusterName" in status)
@@ -192,7 +217,8 @@ async def test_a_workers_own_jobs_are_adopted_when_its_kueue_goes(fleet, cluster
     await cluster.apply(WEBHOOKS, flavor("spot", **SPOT), priority_class("high", 10))
     team = await Tenant(cluster, "own").set_up(**QUOTA)
     pods = Pods(cluster, team.name)
-    await team.apply(job("a-waits", cpu=2, suspend=True))
+    await team.apply(job("a-waits", cpu=2, suspend=True), job("paused", suspend=True))
+    await leave_workload(team, "old-paused", ["job/paused"], active=False)
     before = await leave_running_jobs(team)
     flags = ("--local-jobs", "--webhook-port", free_port(), "--namespaces=own")
     add_kubernetes_agent(fleet, "worker", cluster, *flags)
@@ -208,3 +234,5 @@ async def test_a_workers_own_jobs_are_adopted_when_its_kueue_goes(fleet, cluster
     assert before.items() <= (await released(pods)).items()
     await team.kubectl("delete", "job/runs")
     await cluster.pods("a-waits", 1, team.name)
+    assert "deactivated" in await team.event("paused", "NotQueued")
+    assert (await team.job("paused"))["spec"]["suspend"]

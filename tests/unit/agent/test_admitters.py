@@ -6,10 +6,11 @@ from msgspec.structs import replace
 from roadstead.admission.engine import Engine
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.jobs.pod_set import PodSet
-from roadstead.protocol.records import JobSummary
+from roadstead.protocol.records import Adoption, JobSummary
 from roadstead_agent.core.admitter import ADMITTED, AdmitterStatus, EngineAdmitter
 from roadstead_agent.core.effects import SyncKueueWorkload
 from roadstead_agent.core.kueue_admitter import KueueAdmitter
+from tests.support import kinds
 
 CONFIG = WorkerConfig.of([])
 JOB = JobSummary(
@@ -74,3 +75,13 @@ def test_a_granted_job_keeps_its_place_in_the_engine(engine, kueue):
     kueue.request(JOB, CONFIG, 0.0)
     kueue.on_run_changed(JOB.key)
     assert JOB.key in engine.jobs and kueue.status(JOB.key) is None
+
+
+def test_a_replacement_joins_the_workload_that_multikueue_made_for_its_group(kueue):
+    group = {"kind": "PodGroup", "spec": {"totalCount": 3, "pods": kinds.pod_group("g", 3)[:1]}}
+    (name,) = CONFIG.registry.kinds["PodGroup"].pod_set_names(group)
+    job = replace(JOB, kind="PodGroup", pod_sets=(PodSet(name, 2, {"cpu": 1000}),))
+    (pod,) = kueue.prepare(group, job, CONFIG, Adoption("g", ("0a1b",), "east"))["spec"]["pods"]
+    says = pod["metadata"]["labels"] | pod["metadata"]["annotations"]
+    keys = ("pod-group-name", "prebuilt-workload-name", "role-hash", "pod-group-total-count")
+    assert [says[f"kueue.x-k8s.io/{key}"] for key in keys] == ["g", "g", "0a1b", "3"]
