@@ -92,7 +92,9 @@ class Workloads:
         elif reading.is_external(item, self._catalog, self._registry):
             yield from self._check_external(workload, item)
         elif is_admitted(item) and not self.has_job(workload):
-            problem = "it holds quota, but its job was not found, so it is not counted as adopted"
+            problem = (
+                "it holds quota, but its job has ended or was not found, so it is not counted as adopted"
+            )
             if self._is_live:
                 yield Finding(Effect.DIFFERENT, subject, "", problem, "delete it if its job is gone")
             else:

@@ -35,6 +35,15 @@ def is_pending(state: WorkloadState) -> bool:
     return last is None or (last.number == inherited.attempt and last.ending is None and state.report is None)
 
 
+def has_ended(state: WorkloadState, kind: JobAdapter, items: list[Manifest]) -> bool:
+    """For a job whose adoption is pending. Without an agent, only its objects on the hub show that."""
+    uids = state.workload.source.uids if state.workload.source else ()
+    is_deleted = all(cluster_native.is_terminating(each) for each in items if each["metadata"]["uid"] in uids)
+    return is_deleted or (
+        not state.was_granted and all(cluster_native.is_finished(kind, each) for each in items)
+    )
+
+
 def in_kueues_place(workload: WorkloadRecord, kueues: Sequence[Manifest], now: float) -> WorkloadRecord:
     """With what Kueue's Workloads for the job say of its place in the queue, and of its time."""
     for each in kueues:

@@ -4,7 +4,6 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from itertools import groupby
 
 from cachetools import LRUCache
 from msgspec.structs import replace
@@ -13,7 +12,6 @@ from roadstead.api.meta import PRIORITY_LABEL
 from roadstead.api.parsing.documents import Manifest
 from roadstead.bus.errors import FullError
 from roadstead.errors import InvalidError
-from roadstead.faults import setting_aside
 from roadstead.jobs import cluster_groups, cluster_native
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.config_maps import NONE_CARRIED
@@ -27,15 +25,15 @@ from roadstead.kube.cluster_native_jobs import ClusterNativeJobs
 from roadstead.kube.service_watch import ServiceWatch
 from roadstead.kube.webhook.server import WebhookServer
 from roadstead.kube.workqueue import WorkQueue
-from roadstead.migration.running_job import has_started, not_adopted, read_running
 from roadstead.protocol.attempt_state import Phase
-from roadstead.protocol.records import SourceObjects, Submitter, WorkloadRecord, deletion_of
+from roadstead.protocol.records import SourceObjects, WorkloadRecord, deletion_of
 from roadstead.webhook.external_owners import has_external_owner
 from roadstead_intake.hub import adoption, job_edits, pod_groups
 from roadstead_intake.hub.config_controller import drop_kueue_finalizers
 from roadstead_intake.hub.external_controller import ExternalController
 from roadstead_intake.hub.retention import DeactivatedJobs
 from roadstead_intake.hub.status_controller import StatusController
+from roadstead_intake.hub.take_over import TakeOver, store_in_order
 from roadstead_intake.store.namespace_limits import NamespaceFullError
 from roadstead_intake.store.retention import expire_finished
 from roadstead_intake.store.store import Store
@@ -46,9 +44,6 @@ from roadstead_intake.submit.role_limits import check_job
 _RETRY_SECONDS = 1.0
 # A group is read again whenever one of its pods changes.
 _MEMBERS_REMEMBERED = 2000
-# Whoever may create a job on the hub is not therefore an admin of the fleet.
-_HUB_USER = Submitter("hub")
-_NAME_IS_TAKEN = "a job that was submitted over HTTP has this name"
 _ESCAPED = (
     "it started while nothing queued it, so it uses no quota. Delete it to have it made again, and queued"
 )
@@ -74,6 +69,9 @@ class JobController:
         self._services = ServiceWatch(api, self._jobs, webhook_server.covers, self.queue.add)
         self.status_controller = StatusController(api, store, self._jobs, self.queue.add)
         self.external = ExternalController(api, store, self.status_controller.hub_workload)
+        self._take_over = TakeOver(
+            store, self._jobs, self.status_controller, self.external, self._read_member
+        )
         self.deactivated = DeactivatedJobs(api, store.view, self._jobs)
 
     def _on_change(self, name: str) -> None:
@@ -120,24 +118,8 @@ class JobController:
             elif stored is not None and not _is_same_job(stored, items):
                 await self._store.write_workload(deletion_of(stored), seq)
 
-    async def _take_over(self) -> None:
-        """Stores what Kueue has left in Kueue's own order, since quota is given out as it is stored."""
-        left = []
-        for name in self._jobs.names:
-            kind, items = self._jobs.kind(name), self._jobs.cached(name)
-            if kind and (kueues := self.status_controller.kueues_workloads(items)):
-                with setting_aside("take over", name, expected=True):
-                    is_waiting = not any(has_started(kind, items, each) for each in kueues)
-                    left.append((is_waiting, adoption.queue_order(kueues), name))
-        for is_waiting, turn in groupby(sorted(left), key=lambda each: each[0]):
-            queue = WorkQueue("take over", self._reconcile, workers=1 if is_waiting else 8)
-            queue.add_all(name for *_, name in turn)
-            storing = self._tasks.create_task(queue.run())
-            await queue.settled()
-            storing.cancel()
-
     async def run(self, keep_seconds: float) -> None:
-        await self._take_over()
+        await store_in_order(*self._take_over.left_by_kueue(), self._reconcile)
         self.status_controller.start(self._tasks)
         self.external.start(self._tasks)
         self._tasks.create_task(self.deactivated.run())
@@ -203,8 +185,16 @@ class JobController:
         self, name: str, kind: JobAdapter, items: list[Manifest], *, fresh: bool = False
     ) -> None:
         """The cache may be behind, so a workload is ended only on what the API server says now."""
-        if not await self._follow_kueues(name, kind, items, fresh=fresh):
-            await self._follow_job(name, kind, items, fresh=fresh)
+        stored = self._view.workloads.named(name)
+        state = self._view.state_of(stored) if stored and stored.source else None
+        if state is None or not adoption.is_pending(state):
+            if state is not None or not await self._take_over.adopt(name, kind, items):
+                await self._follow_job(name, kind, items, fresh=fresh)
+        elif adoption.has_ended(state, kind, items) and not fresh:
+            await self._sync_afresh(state.workload, kind)
+        elif adoption.has_ended(state, kind, items):
+            await self._store.write_workload(deletion_of(state.workload), self._view.workloads.seq(name))
+            self._not_queued.add(name)
 
     async def _follow_job(self, name: str, kind: JobAdapter, items: list[Manifest], *, fresh: bool) -> None:
         stored, seq = self._view.workloads.named(name), self._view.workloads.seq(name)
@@ -243,56 +233,12 @@ class JobController:
             self._not_queued.add(name)
         elif waiting := await self._suspend_queueable(kind, items):
             if stored is not ours:
-                raise InvalidError("metadata.name", _NAME_IS_TAKEN)
+                raise InvalidError("metadata.name", job_edits.NAME_IS_TAKEN)
             await self._write(ours, seq, lambda: self._next_workload(waiting, ours))
         elif ours is not None:
             await self._store.write_workload(deletion_of(ours), seq)
         else:
             _check_none_escaped(items)
-
-    async def _follow_kueues(
-        self, name: str, kind: JobAdapter, items: list[Manifest], *, fresh: bool
-    ) -> bool:
-        """False unless the job runs as Kueue started it, and so must be neither suspended nor queued."""
-        stored, seq = self._view.workloads.named(name), self._view.workloads.seq(name)
-        state = self._view.state_of(stored) if stored and stored.source else None
-        if state is not None and adoption.is_pending(state):
-            # Without an agent, only the hub shows that it has ended.
-            own = [each for each in items if _is_same_job(state.workload, [each])]
-            has_ended = all(map(cluster_native.is_terminating, own)) or (
-                not state.was_granted and all(cluster_native.is_finished(kind, each) for each in items)
-            )
-            if has_ended and fresh:
-                await self._store.write_workload(deletion_of(state.workload), seq)
-                self._not_queued.add(name)
-            elif has_ended:
-                await self._sync_afresh(state.workload, kind)
-            return True
-        kueues = self.status_controller.kueues_workloads(items) if state is None else ()
-        held = next((each for each in kueues if has_started(kind, items, each)), None)
-        # A pod that has ended may have the marks of a run from before the group was Kueue's.
-        if held is None or any(marks_of(each) and not cluster_groups.ending_of(each) for each in items):
-            return False
-        try:
-            if stored is not None:
-                raise InvalidError("metadata.name", _NAME_IS_TAKEN)
-            record = self._adopted(kind, items, held)
-        except InvalidError as error:
-            raise InvalidError("", not_adopted(error)) from None
-        await self._store.write_workload(record, seq, is_limited=False)
-        return True
-
-    def _adopted(self, kind: JobAdapter, items: list[Manifest], kueues: Manifest) -> WorkloadRecord:
-        view, ids = self._view, self._store.id_source()
-        running = read_running(kind, items, kueues, view.catalog, view.registry, ids.time())
-        record = new_workload(view, ids, running.job, NONE_CARRIED, view.catalog, _HUB_USER)
-        record = adoption.adopted(record, running, kind, items, kueues, self._read_member)
-        record = adoption.with_kueues_checks(record, kueues, view.catalog, record.created)
-        try:
-            check_job(running.job, view.catalog)
-        except InvalidError:
-            record = adoption.confined(record)
-        return self.external.bind(adoption.in_kueues_place(record, [kueues], record.created), items, None)
 
     async def _sync_afresh(self, workload: WorkloadRecord, kind: JobAdapter) -> None:
         names = [each.name for each in workload.group.to_run.values()] if workload.group else []
@@ -392,7 +338,7 @@ class JobController:
         if before is None or before.digest != job.digest:
             check_job(job, self._view.catalog)
         record = new_workload(
-            self._view, self._store.id_source(), job, NONE_CARRIED, self._view.catalog, _HUB_USER
+            self._view, self._store.id_source(), job, NONE_CARRIED, self._view.catalog, job_edits.HUB_USER
         )
         pod_sets, routing = job_edits.remainder(job, items[0], self._in_place_clusters)
         uids, size = cluster_native.uids_of(items), cluster_native.size_of(job)

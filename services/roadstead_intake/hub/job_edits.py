@@ -15,11 +15,15 @@ from roadstead.jobs.pod_set import PodSet
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.submission import Submission
 from roadstead.protocol.attempt_state import Phase
-from roadstead.protocol.records import Priority, WorkloadRecord, run_seconds
+from roadstead.protocol.records import Priority, Submitter, WorkloadRecord, run_seconds
 from roadstead_intake.store.workload_state import WorkloadState
 
 WorkloadAction = Literal["keep", "revise", "replace"]
 """To grow or to change its queue, a workload is replaced, since quota may be reserving for it as it was."""
+
+# Whoever may create a job on the hub is not therefore an admin of the fleet.
+HUB_USER = Submitter("hub")
+NAME_IS_TAKEN = "a job that was submitted over HTTP has this name"
 
 _REVISED = (
     "digest",
