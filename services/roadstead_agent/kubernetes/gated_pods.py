@@ -254,8 +254,10 @@ class PodDriver:
     ) -> None:
         """`supply` makes a new pod's ConfigMaps. A pod that is refused is tried again, and stops no other."""
         asked = in_place.members if in_place else self._observer.members_of(key)
-        present = {member_id(pod): pod for pod in await self._refresh(key)}
-        state = self._state(key)
+        listed, state = await self._refresh(key), self._state(key)
+        # The watch may be ahead of the list, and it is what says whose place is free.
+        over = {each.item["metadata"]["uid"] for each in state.pods.values() if not each.takes_room}
+        present = {member_id(pod): pod for pod in listed if pod["metadata"]["uid"] not in over}
         for old in state.to_delete:
             path, uid = path_of_item(PODS, old.item), old.item["metadata"]["uid"]
             await self._client.api.delete(path, uid=uid)

@@ -10,6 +10,7 @@ from roadstead.errors import RoadsteadError
 from roadstead.jobs.labels import MEMBER, MEMBERS_LABEL, run_labels
 from roadstead.jobs.members import Member, Members
 from roadstead.jobs.paths import put
+from roadstead.jobs.pod_set import PodSet
 from roadstead_agent.executor import CannotRunError
 from roadstead_agent.kubernetes.gated_pods import PodDriver
 from roadstead_agent.kubernetes.group_state import GroupState, KnownPod
@@ -127,3 +128,37 @@ async def test_a_large_group_is_read_once_for_many_changes():
         driver.changed(item, deleted=False)
     await until(lambda: seen[-1].ready)
     assert len(seen) < 50
+
+
+async def test_a_pod_that_goes_while_the_pods_are_listed_is_not_counted_beside_its_replacement():
+    started, seen = [], []
+    members = replace(PAIR, by_id={name: Member(name, "main") for name in "ac"})
+
+    def stored(name, annotations=None):
+        item = kinds.pod(name, annotations={MEMBER: name} | (annotations or {}))
+        labels = run_labels("u.1") | {MEMBERS_LABEL: "2"}
+        return item | {"metadata": item["metadata"] | {"uid": name, "resourceVersion": "1", "labels": labels}}
+
+    a, b = (stored(name, annotations={PHASE: "started"}) for name in "ab")
+
+    async def pods(key, namespace):
+        driver.changed(b, deleted=True)
+        return [a, b]
+
+    async def create(resource, item, is_lenient):
+        return stored("c"), True
+
+    async def patch(path, change):
+        started.append(path.rpartition("/")[2])
+
+    async def supply(item):
+        pass
+
+    observer = watching(lambda: members, lambda key, observation: seen.append(observation))
+    observer.charged_job = lambda key: SimpleNamespace(
+        container_sizes="", pod_sets=[PodSet("main", 2, {"cpu": 1000})]
+    )
+    driver = PodDriver(SimpleNamespace(pods=pods, create=create, patch=patch), None, observer, None, None)
+    driver.remember(b)
+    await driver.update_members("u.1", {"spec": {"pods": [stored("c")]}}, None, supply)
+    assert started == ["c"] and not any(each.interrupted for each in seen)
