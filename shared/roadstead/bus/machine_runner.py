@@ -183,7 +183,7 @@ class MachineRunner:
         return answer(query, clock.now())
 
     async def run(self) -> None:
-        self._tasks.create_task(self._tick())
+        ticking = self._tasks.create_task(self._tick())
         while True:
             self._changed.clear()
             if not self._is_leading():
@@ -193,7 +193,7 @@ class MachineRunner:
             for effect in self._machine.step(clock.now()):
                 if isinstance(effect, Write):
                     self.writer.submit(effect, partial(self._on_write_result, effect), will_flush=True)
-                else:
+                elif not ticking.cancelling():  # Or its task group is ending, and would refuse a new task.
                     await self._perform(effect)
             await self.writer.flush()
             self._worked_seconds += time.thread_time() - began

@@ -8,8 +8,10 @@ import pytest
 from roadstead.bus import fast_parser, machine_runner
 from roadstead.bus.connection import BusSettings, connect
 from roadstead.bus.machine_runner import MachineRunner
-from roadstead.protocol.machine import Machine
+from roadstead.errors import RestartRequiredError
+from roadstead.protocol.machine import Fetch, Machine
 from roadstead.protocol.messages import QUOTA_JOBS, Query
+from roadstead.protocol.streams import REPORTS
 from tests.support.turns import longest_turn
 
 
@@ -96,3 +98,34 @@ async def test_a_burst_of_records_is_handled_in_several_turns_and_in_order(monke
     _, share = await longest_turn(read())
     assert taken == list(range(500))
     assert share < 0.1
+
+
+async def test_a_service_that_has_to_start_again_starts_no_task_meanwhile(nats):
+    class Fetching(Busy):
+        def step(self, now):
+            return [Fetch(REPORTS, "none")] if has_failed else []
+
+    async def fail():
+        nonlocal has_failed
+        await asyncio.sleep(0)
+        has_failed = True
+        raise RestartRequiredError("the store has changed")
+
+    async def lead(runner):
+        """As under an election, it hears of the failure only some turns later."""
+        running = asyncio.create_task(runner.run())
+        try:
+            await asyncio.Event().wait()
+        finally:
+            for _ in range(50):
+                await asyncio.sleep(0)
+            assert not running.done()
+            running.cancel()
+
+    has_failed = False
+    async with connect(BusSettings(nats.url), "test") as bus:
+        with pytest.raises(ExceptionGroup) as raised:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(fail())
+                await lead(MachineRunner(bus, Fetching(), tasks, lambda: True, lambda span, now: None))
+    assert [type(each) for each in raised.value.exceptions] == [RestartRequiredError]
