@@ -86,7 +86,7 @@ from roadstead_dispatch.early_reports import EarlyReport, EarlyReports
 from roadstead_dispatch.inventory import Inventory
 from roadstead_dispatch.late_results import LateResults, is_result_of
 from roadstead_dispatch.manifest_cache import ManifestCache
-from roadstead_dispatch.offers import external, under_kueue
+from roadstead_dispatch.offers import external
 from roadstead_dispatch.offers.dispatcher import Dispatcher, GiveBack
 from roadstead_dispatch.spans import span_of
 from roadstead_dispatch.sweeper import Sweeper
@@ -491,7 +491,7 @@ class DispatchMachine(Machine):
     def _place(self, reservation: Reservation, last: Attempt | None, now: float) -> None:
         workload = self._workloads.live.get(reservation.uid)
         outcome: str | GiveBack | None
-        if workload is not None and under_kueue.inherited_by(workload, reservation.attempt):
+        if workload is not None and workload.adopted_in(reservation.attempt):
             outcome = self._dispatcher.place_adopted(workload)
         # If the workload is missing, either its record has not been read yet, or it was deleted and quota is
         # about to evict it.
@@ -508,7 +508,7 @@ class DispatchMachine(Machine):
             lost_after, fence_after = deadlines(
                 workload.if_lost, reservation.admission.queue, self._objects.catalog
             )
-            is_adopted = under_kueue.inherited_by(workload, reservation.attempt)
+            is_adopted = workload.adopted_in(reservation.attempt)
             began = min(now, reservation.admission.at) if is_adopted else now
             begun = attempts.begin(reservation, last, outcome, began)
             self._write_attempt(replace(begun, lost_after=lost_after, fence_after=fence_after))
@@ -532,9 +532,8 @@ class DispatchMachine(Machine):
         self._dispatcher.rounds.close(uid, attempt.cluster)
         report = self._reports.get((attempt.cluster, key))
         # An agent can stop only what it has adopted.
-        is_unadopted = report is None and under_kueue.inherited_by(
-            self._workloads.live.get(uid), attempt.number
-        )
+        workload = self._workloads.live.get(uid)
+        is_unadopted = report is None and workload is not None and workload.adopted_in(attempt.number)
         eviction = reservation.eviction if reservation and not is_unadopted else None
         is_superseded = self._late.supersede(attempt)
         if is_superseded:
@@ -622,7 +621,7 @@ class DispatchMachine(Machine):
             ),
             provisioning=Provisioning.of(self._objects.catalog, reservation.admission),
             members=workload.group,
-            inherited=under_kueue.inherited_by(workload, attempt.number),
+            inherited=workload.adopted_in(attempt.number),
         )
         if encoded_size(grant) > MAX_RECORD_BYTES:  # Its queue may have grown since it was submitted.
             reason = "its manifest, ConfigMaps, labels and flavors together are too large to send"

@@ -27,12 +27,6 @@ def drained(catalog: Catalog, attempt: Attempt | None, now: float) -> Eviction |
     return Eviction("ClusterDrained", message, now)
 
 
-def _is_adopted(workload: WorkloadRecord, reservation: Reservation) -> bool:
-    """Then it has started, although it has no attempt yet."""
-    held = workload.inherited
-    return held is not None and held.adoption is not None and held.attempt == reservation.attempt
-
-
 def reason_to_stop(
     reservation: Reservation, workload: WorkloadRecord | None, attempt: Attempt | None, now: float
 ) -> Eviction | None:
@@ -58,7 +52,7 @@ def reason_to_stop(
         attempt is None
         and workload.group
         and workload.group.awaited
-        and not _is_adopted(workload, reservation)
+        and not workload.adopted_in(reservation.attempt)
     ):
         return Eviction(WAITING_FOR_REPLACEMENTS, "A pod was deleted before the group had started.", now)
     if attempt is not None and now >= deadline(workload, attempt):

@@ -5,6 +5,7 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.fleet.worker_config import WorkerConfig
 from roadstead.jobs.kinds.batch import MIN_PARALLELISM
 from roadstead.jobs.kinds.pod import Pod
+from roadstead.jobs.kueue_settings import PREBUILT
 from roadstead.jobs.labels import labels_of
 from roadstead.jobs.paths import put, without
 from roadstead.protocol.machine import Effect
@@ -14,8 +15,6 @@ from roadstead_agent.core.effects import SyncKueueWorkload
 from roadstead_agent.core.kueue_pod_groups import as_member, with_members
 
 UNDECIDED = AdmitterStatus("undecided", "its Kueue says: nothing yet; check that it runs")
-
-PREBUILT_LABEL = "kueue.x-k8s.io/prebuilt-workload-name"
 
 
 def workload_name(job: JobSummary) -> str:
@@ -27,7 +26,7 @@ def _labelled(item: Manifest, job: JobSummary, workload: str) -> Manifest:
     """The manager's priority and time limit apply, so the labels that would set Kueue's are left out."""
     left_out = (meta.PRIORITY_LABEL, meta.MAX_RUN_TIME_LABEL)
     labels = {key: value for key, value in labels_of(item).items() if key not in left_out}
-    labels |= {meta.QUEUE_LABEL: job.local_queue, PREBUILT_LABEL: workload}
+    labels |= {meta.QUEUE_LABEL: job.local_queue, PREBUILT: workload}
     return dict(put(item, ("metadata", "labels"), labels))
 
 

@@ -70,8 +70,7 @@ class LocalGroup:
         """What it is queued as after it has been stopped. None while it waits for pods."""
         if self.members.awaited:
             return None
-        needed = self.members.still_needed
-        pod_sets = tuple(replace(each, count=needed[each.name]) for each in self.queued_as.pod_sets)
+        pod_sets = self.members.with_needed_counts(self.queued_as.pod_sets)
         return replace(self.queued_as, attempt=attempt, pod_sets=pod_sets)
 
     @property

@@ -26,7 +26,6 @@ from roadstead.jobs import cluster_groups, cluster_native
 from roadstead.jobs.kueue_settings import gates_of_objects, why_gated
 from roadstead.jobs.labels import ADMISSION, MEMBERS_LABEL, annotations_of, key_of, labels_of
 from roadstead.jobs.paths import without
-from roadstead.jobs.pod_set import PodSet
 from roadstead.jobs.submission import local_queue_of
 from roadstead.protocol.machine import DirtyKeys, Effect
 from roadstead.protocol.records import (
@@ -324,12 +323,7 @@ def _is_resized(summary: JobSummary, items: list[Manifest], config: WorkerConfig
 
 def _resumed(items: list[Manifest], admission: Admission, config: WorkerConfig, now: float) -> JobSummary:
     """The job keeps its quota, even if it has lost a pod or its runtime, or can no longer be read."""
-    pod_sets = tuple(
-        PodSet(
-            each.name, each.count, {name: total // (each.count or 1) for name, total in each.usage.items()}
-        )
-        for each in admission.pod_sets
-    )
+    pod_sets = admission.as_pod_sets()
     with suppress(InvalidError):
         summary = _summary(
             [without(item, ("spec", "nodeName")) for item in items], 0, config, now, strict=False

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from roadstead.admission.types import Admission
 from roadstead.api.annotations import PHASE
 from roadstead.api.catalog import Catalog
-from roadstead.api.kueue import types as kueue
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import WORKLOADS
 from roadstead.jobs.adapter import JobAdapter
@@ -25,8 +24,9 @@ from roadstead.jobs.labels import (
     is_in_place,
     key_of,
     labels_of,
-    run_labels,
+    run_selector,
     unmarked,
+    without_kueues_finalizers,
 )
 from roadstead.kube.api import KubeApi, KubeError, path_of
 from roadstead.kube.cluster_native_jobs import read_objects
@@ -75,14 +75,10 @@ async def mark(
     api: KubeApi, kind: JobAdapter, item: Manifest, marks: Manifest, *, keeps_kueue: bool
 ) -> Manifest:
     """A copy gets the finalizer that protects its result."""
-    finalizers = finalizers_of(item) if keeps_kueue else without_kueues(finalizers_of(item))
+    finalizers = finalizers_of(item) if keeps_kueue else without_kueues_finalizers(item)
     finalizers = list(dict.fromkeys(finalizers + [FINALIZER] * (UNDO not in marks["annotations"])))
     metadata = marks | {"finalizers": finalizers, "resourceVersion": item["metadata"]["resourceVersion"]}
     return await api.request("PATCH", path_of_item(kind.cluster_resource, item), {"metadata": metadata})
-
-
-def without_kueues(finalizers: list[str]) -> list[str]:
-    return [each for each in finalizers if not each.startswith(f"{kueue.GROUP}/")]
 
 
 async def list_workloads(
@@ -104,7 +100,7 @@ async def read_workload(api: KubeApi, namespace: str, name: str) -> Manifest | N
 
 async def delete_workload(api: KubeApi, workload: Manifest) -> None:
     """Kueue has gone, so nothing else would remove its finalizer."""
-    await remove_workload(api, workload, without_kueues(finalizers_of(workload)))
+    await remove_workload(api, workload, without_kueues_finalizers(workload))
 
 
 def admission_on_worker(request: AdoptionRequest, workload: Manifest | None, catalog: Catalog) -> Admission:
@@ -121,8 +117,7 @@ def admission_on_worker(request: AdoptionRequest, workload: Manifest | None, cat
 
 async def release(api: KubeApi, kind: JobAdapter, job: JobSummary) -> None:
     """Its spec stays as it is, since it goes on running."""
-    selector = ",".join(f"{label}={value}" for label, value in run_labels(job.key).items())
-    for item in (await api.list(path_of(kind.cluster_resource, job.namespace), selector))[0]:
+    for item in (await api.list(path_of(kind.cluster_resource, job.namespace), run_selector(job.key)))[0]:
         if is_in_place(item) and key_of(item) == job.key:
             metadata = unmarked(item)["metadata"]
             parts = {f"metadata/{part}": metadata[part] for part in ("labels", "annotations")}

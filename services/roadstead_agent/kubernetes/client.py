@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import BY_KIND, PODS, Resource
 from roadstead.errors import RoadsteadError
-from roadstead.jobs.labels import CLUSTER_LABEL, key_of, run_labels
+from roadstead.jobs.labels import CLUSTER_LABEL, key_of, run_selector
 from roadstead.kube.api import KubeApi, KubeError, path_of
 from roadstead_agent.executor import CannotRunError
 from roadstead_agent.kubernetes.pod_status import may_be_running
@@ -89,8 +89,7 @@ class WorkerClient:
             return None
 
     async def pods(self, key: str, namespace: str) -> list[Manifest]:
-        selector = ",".join(f"{label}={value}" for label, value in run_labels(key).items())
-        return (await self.api.list(path_of(PODS, namespace), selector))[0]
+        return (await self.api.list(path_of(PODS, namespace), run_selector(key)))[0]
 
     async def delete_running(self, pods: list[Manifest]) -> None:
         """One that ends by itself meanwhile keeps its result."""

@@ -28,6 +28,7 @@ from roadstead.jobs.labels import (
     labels_of,
     namespaced_name,
     run_labels,
+    run_selector,
 )
 from roadstead.jobs.paths import put
 from roadstead.jobs.references import ObjectReference
@@ -360,8 +361,7 @@ class KubernetesExecutor:
             await self._pods.wait_after_deletion(key)
 
     async def _delete_unwatched(self, key: str) -> None:
-        selector = ",".join((self._selector, *(f"{name}={value}" for name, value in run_labels(key).items())))
-        async for path, item in find_labelled(self._client.api, selector):
+        async for path, item in find_labelled(self._client.api, f"{self._selector},{run_selector(key)}"):
             if is_copy(item) and not is_child(item):
                 await self._client.api.delete(path, uid=item["metadata"]["uid"])
                 await remove_finalizer(self._client.api, path, item["metadata"]["uid"])

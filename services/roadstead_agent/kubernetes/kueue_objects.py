@@ -5,12 +5,12 @@ from roadstead.api.kueue import types as kueue
 from roadstead.api.parsing.documents import Manifest
 from roadstead.fleet import own_kueue
 from roadstead.jobs.adapter import JobAdapter, conditions_in, true_conditions
-from roadstead.jobs.kinds.batch import CONTROLLER_LABELS
 from roadstead.jobs.kinds.pod import FAST_ADMISSION, PARENT
 from roadstead.jobs.paths import without
 from roadstead.jobs.pod_set import PodSet
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.serving_pods import MANAGED_LABEL
+from roadstead.migration.for_kueue import workload_pod_set
 from roadstead.protocol.records import JobSummary
 from roadstead_agent.core.admitter import ADMITTED, AdmitterStatus
 from roadstead_agent.core.kueue_admitter import UNDECIDED, workload_name
@@ -24,15 +24,8 @@ def pod_sets_of(
     kind: JobAdapter, defaulted: Manifest, job: JobSummary, registry: JobRegistry
 ) -> list[Manifest]:
     """Kueue compares the templates, so `defaulted` is the job as the API server would store it."""
-    pod_sets = []
-    for declared, offered in zip(kind.pod_set_templates(defaulted, registry), job.pod_sets, strict=True):
-        template = declared.template
-        for label in CONTROLLER_LABELS:
-            template = without(template, ("metadata", "labels", label))
-        pod_set = {"name": declared.name, "count": declared.count, "template": template}
-        pod_set |= {"minCount": declared.min_count} if declared.min_count else {}
-        pod_sets.append(pod_set | _topology_request(kind, offered))
-    return pod_sets
+    pairs = zip(kind.pod_set_templates(defaulted, registry), job.pod_sets, strict=True)
+    return [workload_pod_set(declared) | _topology_request(kind, offered) for declared, offered in pairs]
 
 
 def role_of(kind: JobAdapter, defaulted: Manifest, offered: PodSet) -> Manifest:

@@ -13,21 +13,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from roadstead.api.meta import QUEUE_LABEL
+from roadstead.api.meta import JOB_UID_LABEL, QUEUE_LABEL
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import BY_KIND, WORKLOADS, Resource
 from roadstead.errors import RoadsteadError
 from roadstead.jobs.adapter import JobAdapter
+from roadstead.jobs.kueue_settings import PREBUILT
 from roadstead.jobs.labels import CLUSTER_LABEL, UID_LABEL, labels_of
 from roadstead.jobs.paths import put
 from roadstead.kube.api import KubeError, path_of
 from roadstead.kube.workqueue import WorkQueue
-from roadstead_agent.core.kueue_admitter import PREBUILT_LABEL
 from roadstead_agent.kubernetes.client import WorkerClient, path_of_item
 
 PROBE_LABEL = "roadstead.dev/kueue-probe"
 PROBED_KINDS = ("TrainJob", "RayJob", "RayCluster")
-_JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
 _ANSWER_SECONDS = 10.0
 _RETRY_SECONDS = 30.0
 
@@ -82,7 +81,7 @@ class KueueProbes:
     async def _probe(self, probe: _Probe) -> list[Manifest]:
         kind, job = probe.kind, probe.kind.suspended(probe.manifest, True)
         # Without the run's UID, the executor does not take it for a job of its own.
-        labels = {name: it for name, it in labels_of(job).items() if name not in (UID_LABEL, PREBUILT_LABEL)}
+        labels = {name: it for name, it in labels_of(job).items() if name not in (UID_LABEL, PREBUILT)}
         labels |= {PROBE_LABEL: "true", QUEUE_LABEL: f"roadstead-probe-{secrets.token_hex(8)}"}
         job = put(job, ("metadata", "labels"), labels)
         item, is_new = await self._client.create(kind.resource, job, is_lenient=probe.is_lenient)
@@ -103,7 +102,7 @@ class KueueProbes:
 
     async def _workloads(self, item: Manifest) -> list[Manifest]:
         path = path_of(WORKLOADS, item["metadata"]["namespace"])
-        return (await self._client.api.list(path, f"{_JOB_UID_LABEL}={item['metadata']['uid']}"))[0]
+        return (await self._client.api.list(path, f"{JOB_UID_LABEL}={item['metadata']['uid']}"))[0]
 
     async def _until_workloads(self, item: Manifest, *, exist: bool) -> list[Manifest]:
         """Gives up after a while."""

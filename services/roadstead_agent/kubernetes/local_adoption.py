@@ -25,6 +25,7 @@ from roadstead.jobs.labels import (
     key_of,
     namespaced_name,
     run_labels,
+    without_kueues_finalizers,
 )
 from roadstead.jobs.paths import dig
 from roadstead.jobs.registry import JobRegistry
@@ -38,7 +39,6 @@ from roadstead_agent.kubernetes.adoption import (
     list_workloads,
     mark,
     read_workload,
-    without_kueues,
 )
 from roadstead_agent.kubernetes.client import WorkerClient, path_of_item
 
@@ -98,7 +98,7 @@ class LocalAdoption:
                     items[index] = await mark(self._api, kind, item, marks, keeps_kueue=False)
                     self._remember(kind.resource.kind, items[index])
         for index, item in enumerate(items):
-            if (kept := without_kueues(finalizers_of(item))) != finalizers_of(item):
+            if (kept := without_kueues_finalizers(item)) != finalizers_of(item):
                 path = path_of_item(kind.cluster_resource, item)
                 items[index] = await self._api.replace(path, item, {"metadata/finalizers": kept})
         if now := await read_workload(self._api, *namespaced_name(workload).split("/")):

@@ -351,7 +351,7 @@ class Dispatcher:
                 RoundView(open_check(workload, reservation, self._objects.catalog)) if reservation else None
             )
         if reservation is not None and reservation.uid in self._unplaced:
-            if under_kueue.inherited_by(workload, reservation.attempt):
+            if workload.adopted_in(reservation.attempt):
                 return RoundView(self._adopter(workload)[1])
             job = self.job_summary(workload, reservation, last)
             return self._nominate(workload, job, reservation, last, now).view(detailed=detailed)

@@ -1,13 +1,7 @@
 """The first attempt of a job that Kueue has started. It is offered to no cluster, since it has one."""
 
 from roadstead.fleet.clusters import ClusterIndex
-from roadstead.protocol.records import Adoption, InheritedQuota, WorkloadRecord
-
-
-def inherited_by(workload: WorkloadRecord | None, attempt: int) -> InheritedQuota | None:
-    """None unless an agent has to adopt the job for this attempt."""
-    inherited = workload.inherited if workload else None
-    return inherited if inherited and inherited.adoption and inherited.attempt == attempt else None
+from roadstead.protocol.records import Adoption, WorkloadRecord
 
 
 def cluster_of(workload: WorkloadRecord, adoption: Adoption, index: ClusterIndex) -> tuple[str, str]:

@@ -16,7 +16,14 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import CLAIM_TEMPLATES, CONFIGURATION_RESOURCES
 from roadstead.errors import InvalidError
 from roadstead.jobs.cluster_native import check_depth, is_terminating, unreadable
-from roadstead.jobs.labels import CLUSTER_LABEL, annotations_of, finalizers_of, labels_of, namespaced_name
+from roadstead.jobs.labels import (
+    CLUSTER_LABEL,
+    annotations_of,
+    finalizers_of,
+    labels_of,
+    namespaced_name,
+    without_kueues_finalizers,
+)
 from roadstead.jobs.paths import put
 from roadstead.jobs.submission import DEFAULT_QUEUE
 from roadstead.kube import events
@@ -48,8 +55,7 @@ MOST_TEMPLATES = 256
 
 async def drop_kueue_finalizers(informer: Informer, item: Manifest) -> None:
     """Kueue has been uninstalled, so nothing else would remove them, and the object would never go."""
-    finalizers = item["metadata"].get("finalizers", [])
-    if (kept := [each for each in finalizers if not each.startswith(f"{kueue.GROUP}/")]) != finalizers:
+    if (kept := without_kueues_finalizers(item)) != finalizers_of(item):
         await informer.replace(item, {"metadata/finalizers": kept})
 
 

@@ -24,7 +24,6 @@ from roadstead.protocol.records import (
     EXTERNAL_KIND,
     InheritedQuota,
     WorkloadRecord,
-    deletion_of,
     workload_key,
 )
 from roadstead_intake.hub.config_controller import drop_kueue_finalizers
@@ -153,7 +152,7 @@ class ExternalController:
             current = await self._api.get(self._informer.path(key))
             if current is not None and self._is_external(current) and _is_for(stored, current):
                 return
-            await self._delete(stored)
+            await self._store.write_deletion(stored)
             stored = None
         if item is None or not self._is_external(item):
             self.refused.pop(key, None)
@@ -219,7 +218,7 @@ class ExternalController:
             if kueue_workload.is_admitted(item):
                 return None
             if stored is not None:
-                await self._delete(stored)
+                await self._store.write_deletion(stored)
             raise
         return demand
 
@@ -271,10 +270,7 @@ class ExternalController:
         if phase is Phase.GRANTED:
             await self._store.revise(stored.uid, lambda state: records.finished(item, state.workload))
         elif phase is not Phase.FINISHED:
-            await self._delete(stored)
-
-    async def _delete(self, stored: WorkloadRecord) -> None:
-        await self._store.write_workload(deletion_of(stored), self._view.workloads.seq(stored.key))
+            await self._store.write_deletion(stored)
 
     async def _write_back(self, item: Manifest, state: WorkloadState) -> None:
         if records.must_deactivate(item, state):

@@ -24,7 +24,6 @@ from roadstead.kube.workloads import list_own_workloads, remove_workload, remove
 from roadstead.migration import for_kueue
 from roadstead.migration.hand_back import ASKED, DONE, HAND_BACK, REFUSED
 from roadstead.protocol.attempt_state import Phase
-from roadstead.protocol.records import deletion_of
 from roadstead_intake.hub import adoption
 from roadstead_intake.hub.conversion import Conversions
 from roadstead_intake.hub.left_behind import is_lasting, passing_over_faults, show_stopped
@@ -128,7 +127,7 @@ class HandBack:
         if goes_on:
             await self._store.revise(uid, lambda state: replace(state.workload, is_handed_back=True))
         else:
-            await self._store.write_workload(deletion_of(workload), self._view.workloads.seq(workload.key))
+            await self._store.write_deletion(workload)
 
     async def _for_kueue(self, state: WorkloadState) -> tuple[list[Manifest], Returned] | None:
         """Its pods, if it is made of bare pods, and its Workload. None if it has no objects."""
@@ -192,15 +191,13 @@ class HandBack:
             "the hub's agent has not let go of",
         )
         for workload in (each.workload for each in self._unfinished() if each.workload.is_handed_back):
-            await self._store.write_workload(deletion_of(workload), self._view.workloads.seq(workload.key))
+            await self._store.write_deletion(workload)
 
     async def withdraw(self) -> None:
         """Kueue has returned, and queues the hub's jobs itself. Any that was not handed back is stopped."""
         for state in self._unfinished():
             if not (workload := state.workload).is_handed_back:
-                await self._store.write_workload(
-                    deletion_of(workload), self._view.workloads.seq(workload.key)
-                )
+                await self._store.write_deletion(workload)
         await self._remove_own_workloads(await list_own_workloads(self._api))
         await self.mark_waiting_pods()
         await self.forget_handed_back()

@@ -193,7 +193,7 @@ class JobController:
         elif adoption.has_ended(state, kind, items) and not fresh:
             await self._sync_afresh(state.workload, kind)
         elif adoption.has_ended(state, kind, items):
-            await self._store.write_workload(deletion_of(state.workload), self._view.workloads.seq(name))
+            await self._store.write_deletion(state.workload)
             self._not_queued.add(name)
 
     async def _follow_job(self, name: str, kind: JobAdapter, items: list[Manifest], *, fresh: bool) -> None:

@@ -11,7 +11,7 @@ from roadstead.api.resources import PODS, WORKLOADS
 from roadstead.jobs.adapter import JobAdapter, conditions_in
 from roadstead.jobs.cluster_native import is_finished, is_terminating
 from roadstead.jobs.kinds.pod import group_name
-from roadstead.jobs.labels import UID_LABEL, is_in_place, labels_of, namespaced_name
+from roadstead.jobs.labels import UID_LABEL, is_in_place, labels_of, namespaced_name, reference_to
 from roadstead.jobs.serving_pods import Parent, group_parent
 from roadstead.kube import events
 from roadstead.kube.api import KubeApi
@@ -253,9 +253,8 @@ class StatusController:
         """So that the garbage collector leaves the Workload while its parent replaces all its pods."""
         if workload.source is None or not workload.source.parent:
             return []
-        item = await self._jobs.parent(parent := Parent.parse(workload.source.parent), workload.namespace)
-        head = {"apiVersion": parent.resource.api_version, "kind": parent.kind, "name": parent.name}
-        return [head | {"uid": item["metadata"]["uid"]}] if item else []
+        item = await self._jobs.parent(Parent.parse(workload.source.parent), workload.namespace)
+        return [reference_to(item)] if item else []
 
 
 def _owners_due(hub_workload: Manifest, pods: list[Manifest]) -> list[Manifest]:
@@ -263,13 +262,7 @@ def _owners_due(hub_workload: Manifest, pods: list[Manifest]) -> list[Manifest]:
     owners = hub_workload["metadata"].get("ownerReferences", [])
     if {pod["metadata"]["uid"] for pod in pods} <= {each["uid"] for each in owners}:
         return []
-    head = {
-        "apiVersion": PODS.api_version,
-        "kind": PODS.kind,
-        "controller": False,
-        "blockOwnerDeletion": True,
-    }
-    members = [head | {key: pod["metadata"][key] for key in ("name", "uid")} for pod in pods]
+    members = [reference_to(pod) | {"controller": False, "blockOwnerDeletion": True} for pod in pods]
     return members + [each for each in owners if each["kind"] != PODS.kind]
 
 

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from roadstead.api.catalog import Catalog
 from roadstead.api.kueue import types as kueue
+from roadstead.api.meta import JOB_UID_LABEL
 from roadstead.api.parsing.decode import convert
 from roadstead.api.parsing.documents import Manifest
 from roadstead.errors import InvalidError, RoadsteadError
 from roadstead.fleet.strategy import strategy_of
 from roadstead.jobs.adapter import true_conditions
 from roadstead.jobs.kueue_settings import GATED_BY, check_edited
-from roadstead.jobs.labels import UID_LABEL, annotations_of, labels_of
+from roadstead.jobs.labels import UID_LABEL, annotations_of, labels_of, reference_to
 from roadstead.jobs.paths import dig
 from roadstead.kube.workloads import IN_USE, PREBUILT_MARK, is_in_use, other_finalizers
 from roadstead.protocol.records import WorkloadRecord
@@ -67,11 +68,9 @@ def new_workload(
         for key, value in metadata["labels"].items()
         if key.startswith(f"{kueue.GROUP}/") or key in copied_labels
     }
-    labels |= {f"{kueue.GROUP}/job-uid": owners[0]["metadata"]["uid"], UID_LABEL: state.workload.uid}
+    labels |= {JOB_UID_LABEL: owners[0]["metadata"]["uid"], UID_LABEL: state.workload.uid}
     references = [
-        {"apiVersion": each["apiVersion"], "kind": each["kind"]}
-        | {key: each["metadata"][key] for key in ("name", "uid")}
-        | {"controller": state.workload.kind == each["kind"], "blockOwnerDeletion": True}
+        reference_to(each) | {"controller": state.workload.kind == each["kind"], "blockOwnerDeletion": True}
         for each in owners
     ]
     own = {
@@ -142,7 +141,7 @@ def _ownership(hub_workload: Manifest, rendered: Manifest, workload: WorkloadRec
     """Makes a prebuilt Workload its job's own. A pod group's gets no owner, and is deleted by its label."""
     assert workload.source is not None
     uid, owners = workload.source.uids[0], hub_workload["metadata"].get("ownerReferences") or []
-    labels = labels_of(hub_workload) | {f"{kueue.GROUP}/job-uid": uid, UID_LABEL: workload.uid}
+    labels = labels_of(hub_workload) | {JOB_UID_LABEL: uid, UID_LABEL: workload.uid}
     if not workload.members and all(each["uid"] != uid for each in owners):
         owners = [*owners, rendered["metadata"]["ownerReferences"][0] | {"uid": uid}]
     return {"metadata/labels": labels, "metadata/ownerReferences": owners}

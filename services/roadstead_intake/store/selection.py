@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from roadstead.admission.reasons import Namespaces
-from roadstead.api.meta import Metadata
+from roadstead.api.meta import JOB_UID_LABEL, Metadata
 from roadstead.api.resources import WORKLOADS, Resource
 from roadstead.api.selectors import LabelSelector
 from roadstead.errors import NotFoundError, quoted
@@ -71,7 +71,7 @@ class Selection:
 
 
 def workload_labels(workload: WorkloadRecord) -> dict[str, str]:
-    return workload.labels | {"kueue.x-k8s.io/job-uid": workload.uid}
+    return workload.labels | {JOB_UID_LABEL: workload.uid}
 
 
 def workload_name(workload: WorkloadRecord) -> str:

@@ -277,6 +277,10 @@ class Store:
             Write(WORKLOADS, workload_subject(workload.key), workload, expect), is_limited=is_limited
         )
 
+    async def write_deletion(self, workload: WorkloadRecord) -> None:
+        """Unlike `delete`, it is not tried again if the stored workload is newer than the view's."""
+        await self.write_workload(deletion_of(workload), self.view.workloads.seq(workload.key))
+
     async def select_workloads(
         self, selection: Selection, *, missing_ok: bool = False
     ) -> list[WorkloadRecord]:

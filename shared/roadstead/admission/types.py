@@ -3,7 +3,7 @@
 import msgspec
 
 from roadstead.api.parsing.decode import Partial
-from roadstead.jobs.pod_set import NodePlacement
+from roadstead.jobs.pod_set import NodePlacement, PodSet
 
 
 class PodSetAdmission(Partial, frozen=True):
@@ -38,3 +38,10 @@ class Admission(Partial, frozen=True):
     @property
     def is_on_nodes(self) -> bool:
         return any(pod_set.nodes for pod_set in self.pod_sets)
+
+    def as_pod_sets(self) -> tuple[PodSet, ...]:
+        """For a job that holds this quota, and whose own spec cannot be read."""
+        return tuple(
+            PodSet(it.name, it.count, {name: total // (it.count or 1) for name, total in it.usage.items()})
+            for it in self.pod_sets
+        )

@@ -7,13 +7,12 @@ from roadstead.api import meta
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.parsing.yaml_reader import field_path
 from roadstead.errors import InvalidError, quoted
+from roadstead.jobs.kinds.pod import PARENT
 from roadstead.jobs.labels import annotations_of, labels_of
 from roadstead.jobs.paths import Path
 
 GATED_BY = "kueue.x-k8s.io/admission-gated-by"
 PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
-# Kueue's StatefulSets and LeaderWorkerSets give their pods this, and the name of a Workload of Kueue's own.
-_SUSPENDING_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 _ELASTIC = "kueue.x-k8s.io/elastic-job"
 _FORCED_DELETION = "kueue.x-k8s.io/safe-to-forcefully-delete"
 _UNSUPPORTED = {
@@ -54,7 +53,7 @@ def why_gated(gates: Sequence[str]) -> str:
 
 def prebuilt_name(labels: Mapping[str, str], annotations: Mapping[str, str]) -> str:
     """The Workload that a job is to use instead of one of its own, if any."""
-    if _SUSPENDING_PARENT in annotations:
+    if PARENT in annotations:  # Kueue gives a service's pods the name of a Workload of its own.
         return ""
     for part, values in (("annotations", annotations), ("labels", labels)):
         if name := values.get(PREBUILT):
@@ -126,7 +125,7 @@ def check_edited(old: Manifest, new: Manifest) -> None:
     if before.get(GATED_BY) != after.get(GATED_BY) and not had.issuperset(gates_of(after)):
         raise InvalidError(_GATES_FIELD, "a gate can be removed, but not added once the job exists")
     for part, values_of in (("annotations", annotations_of), ("labels", labels_of)):
-        if _SUSPENDING_PARENT not in before and values_of(new).get(PREBUILT) not in (
+        if PARENT not in before and values_of(new).get(PREBUILT) not in (
             None,
             values_of(old).get(PREBUILT),
         ):

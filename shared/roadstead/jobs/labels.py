@@ -1,6 +1,8 @@
 """What an agent writes on the objects that it runs, and how that is taken off again."""
 
 from roadstead.api.annotations import HELD_TTL, PHASE
+from roadstead.api.kueue.types import GROUP
+from roadstead.api.meta import QUEUE_LABEL
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.patches import patch_between, patched, read_patch
 
@@ -70,9 +72,27 @@ def has_finalizer(item: Manifest) -> bool:
     return FINALIZER in finalizers_of(item)
 
 
+def without_kueues_finalizers(item: Manifest) -> list[str]:
+    return [each for each in finalizers_of(item) if not each.startswith(f"{GROUP}/")]
+
+
+def reference_to(item: Manifest) -> Manifest:
+    """What an ownerReference needs, to name it."""
+    head = {key: item[key] for key in ("apiVersion", "kind")}
+    return head | {key: item["metadata"][key] for key in ("name", "uid")}
+
+
+def names_a_queue(item: Manifest) -> bool:
+    return bool(labels_of(item).get(QUEUE_LABEL))
+
+
 def run_labels(key: str) -> dict[str, str]:
     uid, _, attempt = key.partition(".")
     return {UID_LABEL: uid, ATTEMPT_LABEL: attempt}
+
+
+def run_selector(key: str) -> str:
+    return ",".join(f"{label}={value}" for label, value in run_labels(key).items())
 
 
 def key_of(item: Manifest) -> str:

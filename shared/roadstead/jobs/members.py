@@ -72,6 +72,10 @@ class Members(Partial, frozen=True):
         present = sum(each.ending != "Deleted" for each in self.by_id.values())
         return 0 if self.is_fast else max(0, sum(self.counts.values()) - present)
 
+    def with_needed_counts(self, pod_sets: Sequence[PodSet]) -> tuple[PodSet, ...]:
+        needed = self.still_needed
+        return tuple(replace(each, count=needed[each.name]) for each in pod_sets)
+
     def _is_done(self, member: Member) -> bool:
         return member.ending == "Succeeded" and not self.is_serving
 

@@ -14,16 +14,13 @@ from roadstead.api import meta
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import BY_KIND, Resource
 from roadstead.jobs.kinds.pod import FAST_ADMISSION, GROUP_SIZE, OTHER_MEMBERS, PARENT, SERVING, group_name
+from roadstead.jobs.kinds.serving import Deployment, LeaderWorkerSet, StatefulSet
 from roadstead.jobs.kueue_settings import GATED_BY, gates_of_objects
 from roadstead.jobs.labels import annotations_of, labels_of
 from roadstead.jobs.paths import Path, dig, put
 
 MANAGED_LABEL = "kueue.x-k8s.io/managed"
-FRAMEWORKS = {
-    "Deployment": "deployment",
-    "StatefulSet": "statefulset",
-    "LeaderWorkerSet": "leaderworkerset.x-k8s.io/leaderworkerset",
-}
+FRAMEWORKS = {each.resource.kind: each.framework for each in (Deployment, StatefulSet, LeaderWorkerSet)}
 
 _KINDS = {framework: kind for kind, framework in FRAMEWORKS.items()}
 _LWS = "leaderworkerset.sigs.k8s.io/"

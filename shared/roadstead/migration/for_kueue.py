@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from roadstead.api import meta
 from roadstead.api.kueue import types as kueue
 from roadstead.api.parsing.documents import Manifest
-from roadstead.jobs.adapter import JobAdapter, Runtimes
+from roadstead.jobs.adapter import JobAdapter, PodSetTemplate, Runtimes
 from roadstead.jobs.cluster_groups import ending_of
 from roadstead.jobs.cluster_native import as_written
 from roadstead.jobs.kinds.batch import CONTROLLER_LABELS
 from roadstead.jobs.kinds.pod import group_name
 from roadstead.jobs.kueue_settings import PREBUILT
-from roadstead.jobs.labels import annotations_of, finalizers_of, labels_of
+from roadstead.jobs.labels import annotations_of, finalizers_of, labels_of, reference_to
 from roadstead.jobs.paths import dig, without
 from roadstead.jobs.serving_pods import (
     MANAGED_LABEL,
@@ -23,7 +23,7 @@ from roadstead.jobs.serving_pods import (
     parent_of,
     template_paths,
 )
-from roadstead.migration.kueue_workload import ROLE
+from roadstead.migration.kueue_workload import GROUP_WORKLOAD, ROLE
 
 _LONGEST_LABEL = 63
 
@@ -58,14 +58,16 @@ def job_pod_sets(kind: JobAdapter, item: Manifest, runtimes: Runtimes) -> list[M
     """Kueue restores a job's templates from these when it evicts it, so they are as its owner wrote them."""
     if kind.stop_mode == "delete":
         return [{"name": "main", "count": 1, "template": pod_template(item)}]
-    pod_sets = []
-    for declared in kind.pod_set_templates(as_written(item), runtimes):
-        template = declared.template
-        for label in CONTROLLER_LABELS:
-            template = without(template, ("metadata", "labels", label))
-        pod_set = {"name": declared.name.lower(), "count": declared.count, "template": template}
-        pod_sets.append(pod_set | ({"minCount": declared.min_count} if declared.min_count else {}))
-    return pod_sets
+    declared = kind.pod_set_templates(as_written(item), runtimes)
+    return [workload_pod_set(each) | {"name": each.name.lower()} for each in declared]
+
+
+def workload_pod_set(declared: PodSetTemplate) -> Manifest:
+    template = declared.template
+    for label in CONTROLLER_LABELS:
+        template = without(template, ("metadata", "labels", label))
+    pod_set = {"name": declared.name, "count": declared.count, "template": template}
+    return pod_set | ({"minCount": declared.min_count} if declared.min_count else {})
 
 
 def service_pod_sets(parent: Manifest) -> list[Manifest]:
@@ -80,23 +82,19 @@ def service_pod_sets(parent: Manifest) -> list[Manifest]:
 def workload_metadata(kind: JobAdapter, items: Sequence[Manifest], parent: Manifest | None) -> Manifest:
     first = items[0]
     name, uid = first["metadata"]["name"], (parent or first)["metadata"]["uid"]
-    owners = [_reference(each) | {"controller": not kind.is_group} for each in filter(None, (parent, *items))]
-    annotations = {f"{kueue.GROUP}/is-group-workload": "true"} if kind.is_group else {}
+    owners = [
+        reference_to(each) | {"controller": not kind.is_group} for each in filter(None, (parent, *items))
+    ]
+    annotations = {GROUP_WORKLOAD: "true"} if kind.is_group else {}
     if parent is not None and (of := parent_of(first)):
         annotations |= _parent_annotations(parent, of)
     return {
         "name": group_name(first) if kind.is_group else kueue_workload_name(kind.resource, name, uid),
         "namespace": first["metadata"]["namespace"],
-        "labels": {f"{kueue.GROUP}/job-uid": uid},
+        "labels": {meta.JOB_UID_LABEL: uid},
         "annotations": annotations,
         "ownerReferences": owners,
         "finalizers": [f"{kueue.GROUP}/resource-in-use"],
-    }
-
-
-def _reference(item: Manifest) -> Manifest:
-    return {key: item[key] for key in ("apiVersion", "kind")} | {
-        key: item["metadata"][key] for key in ("name", "uid")
     }
 
 

@@ -17,6 +17,7 @@ from roadstead.jobs.paths import dig
 from roadstead.jobs.pod_set import NodePlacement
 
 ORIGIN_LABEL = "kueue.x-k8s.io/multikueue-origin"
+GROUP_WORKLOAD = "kueue.x-k8s.io/is-group-workload"
 ROLE = "kueue.x-k8s.io/role-hash"
 """On a pod of a group: the name of its pod set in Kueue's Workload."""
 POD_SET_LABEL = "kueue.x-k8s.io/podset"

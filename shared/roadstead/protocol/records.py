@@ -249,6 +249,11 @@ class WorkloadRecord(Record, frozen=True, kw_only=True):
         """Its namespace, kind and name. A later job may have the same key, under a new UID."""
         return workload_key(self.namespace, self.kind, self.name)
 
+    def adopted_in(self, attempt: int) -> InheritedQuota | None:
+        """None unless Kueue has started the job, and an agent has to adopt it for that attempt."""
+        held = self.inherited
+        return held if held and held.adoption and held.attempt == attempt else None
+
     def pod_set_updates(self, attempt: int) -> list[PodSetUpdate]:
         """What the checks that are ready add to the pods of that attempt."""
         ready = (each for each in self.checks.values() if (each.state, each.attempt) == ("Ready", attempt))
@@ -270,9 +275,7 @@ class WorkloadRecord(Record, frozen=True, kw_only=True):
         if self.group is None:
             return self
         group = self.group.with_endings(last.ended_members) if last else self.group
-        needed = group.still_needed
-        pod_sets = tuple(msgspec.structs.replace(each, count=needed[each.name]) for each in self.pod_sets)
-        return msgspec.structs.replace(self, group=group, pod_sets=pod_sets)
+        return msgspec.structs.replace(self, group=group, pod_sets=group.with_needed_counts(self.pod_sets))
 
     @property
     def priority_classes(self) -> tuple[str, str]:

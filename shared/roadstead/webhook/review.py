@@ -16,7 +16,7 @@ from roadstead.jobs.devices import MissingTemplateError
 from roadstead.jobs.footprint import measure
 from roadstead.jobs.kinds.pod import RETRIABLE, group_name, is_group_member
 from roadstead.jobs.kinds.train import MissingRuntimeError
-from roadstead.jobs.labels import annotations_of, is_copy, labels_of, marks_of
+from roadstead.jobs.labels import annotations_of, is_copy, labels_of, marks_of, names_a_queue
 from roadstead.jobs.paths import dig, put, without
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.reserved_names import without_bookkeeping
@@ -25,7 +25,7 @@ from roadstead.jobs.tenancy import no_queue, screened_queue
 from roadstead.webhook import edits
 from roadstead.webhook.children import ORPHANS, controller_of
 
-_QUEUE_FIELD = f"metadata.labels[{meta.QUEUE_LABEL}]"
+QUEUE_FIELD = f"metadata.labels[{meta.QUEUE_LABEL}]"
 _FINISHED = "cannot be changed, since the job has finished; create it anew to run it again"
 # What only the manager acts on, and what to do instead.
 _NEEDS_MANAGER = {meta.MAX_RUN_TIME_LABEL: "use activeDeadlineSeconds"} | dict.fromkeys(
@@ -86,7 +86,7 @@ class Review:
     def check_new(self, item: Manifest) -> list[str]:
         """Returns warnings. It comes after every other webhook's changes."""
         if not labels_of(item).get(meta.QUEUE_LABEL):
-            raise InvalidError(_QUEUE_FIELD, "is required in this namespace")
+            raise InvalidError(QUEUE_FIELD, "is required in this namespace")
         if not self.kind.is_suspended(item):
             raise InvalidError(self.kind.suspend_field, "a job must be suspended when it joins a queue")
         if agent_names := _agent_names(item):
@@ -110,11 +110,11 @@ class Review:
             )
         if not was:
             if now and cluster_native.is_finished(self.kind, old):
-                raise InvalidError(_QUEUE_FIELD, _FINISHED)
+                raise InvalidError(QUEUE_FIELD, _FINISHED)
             is_resumed = self.kind.is_suspended(old) and not self.kind.is_suspended(new)
             return self.check_new(new) if now or is_resumed else []
         if not now or group_name(old) != group_name(new):
-            raise InvalidError(_QUEUE_FIELD, "a job cannot leave its queue or its group; delete it instead")
+            raise InvalidError(QUEUE_FIELD, "a job cannot leave its queue or its group; delete it instead")
         if self.kind.is_suspended(old) and not self.kind.is_suspended(new):
             raise InvalidError(
                 self.kind.suspend_field, f"the job is in queue {was}, and starts when it is admitted"
@@ -249,7 +249,7 @@ class Review:
 
 def with_queue(item: Manifest, catalog: Catalog, *, has_default_queue: bool) -> Manifest:
     """A new object with the label of its tenant's queue or the default one, unless it has another."""
-    if labels_of(item).get(meta.QUEUE_LABEL):
+    if names_a_queue(item):
         return item
     tenant = screened_queue(labels_of(item), namespace := item["metadata"]["namespace"], catalog)
     if not (tenant or has_default_queue):

@@ -10,14 +10,13 @@ from roadstead.jobs import cluster_native, serving_pods
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.kinds.pod import MAX_MEMBERS, Pod
 from roadstead.jobs.kueue_settings import check_edited, check_supported
-from roadstead.jobs.labels import annotations_of, is_copy, labels_of, marks_of
+from roadstead.jobs.labels import annotations_of, is_copy, labels_of, marks_of, names_a_queue
 from roadstead.jobs.members import fits
 from roadstead.jobs.paths import Path, dig, put
 from roadstead.jobs.serving_pods import Parent, is_part_of_another, template_paths, with_marked_templates
 from roadstead.jobs.submission import DEFAULT_QUEUE
-from roadstead.webhook.review import Review, WebhookContext, with_queue
+from roadstead.webhook.review import QUEUE_FIELD, Review, WebhookContext, with_queue
 
-_QUEUE_FIELD = f"metadata.labels[{meta.QUEUE_LABEL}]"
 _SCALE_FIRST = "while it has replicas; scale it to 0 first"
 _UNTIL_REPLACED = "the pods that it has already use no quota until they are replaced"
 
@@ -41,16 +40,16 @@ class ServingReview:
         if is_copy(old) or is_part_of_another(old):
             return new
         # Its owner never wrote that label, and leaves it out when it replaces the object.
-        if labels_of(old).get(meta.QUEUE_LABEL) == DEFAULT_QUEUE and not _is_queued(new):
+        if labels_of(old).get(meta.QUEUE_LABEL) == DEFAULT_QUEUE and not names_a_queue(new):
             new = put(new, ("metadata", "labels"), labels_of(new) | {meta.QUEUE_LABEL: DEFAULT_QUEUE})
-        return with_marked_templates(new) if _is_queued(new) else new
+        return with_marked_templates(new) if names_a_queue(new) else new
 
     def check_new(self, item: Manifest) -> list[str]:
         """Returns warnings."""
         if is_part_of_another(item):
             return []
-        if not _is_queued(item):
-            raise InvalidError(_QUEUE_FIELD, "is required in this namespace")
+        if not names_a_queue(item):
+            raise InvalidError(QUEUE_FIELD, "is required in this namespace")
         check_supported(annotations_of(item))
         if marks_of(item):
             raise InvalidError("metadata", f"only an agent may set {', '.join(marks_of(item))}")
@@ -77,9 +76,9 @@ class ServingReview:
             )
         if is_copy(old) or is_part_of_another(old) or cluster_native.is_terminating(old):
             return []
-        if not _is_queued(old):
+        if not names_a_queue(old):
             has_pods = bool(dig(old, ("status", "replicas")))
-            return self.check_new(new) + [_UNTIL_REPLACED] * has_pods if _is_queued(new) else []
+            return self.check_new(new) + [_UNTIL_REPLACED] * has_pods if names_a_queue(new) else []
         check_edited(old, new)
         for label in (meta.QUEUE_LABEL, meta.PRIORITY_LABEL):
             if labels_of(old).get(label) and not labels_of(new).get(label):
@@ -122,10 +121,6 @@ class ServingReview:
         registry = self.context.registry.without_devices()
         before, after = (cluster_native.read_direct([_pod_of(each, path)], registry) for each in (old, new))
         return fits(after.pod_sets[0], before.pod_sets[0])
-
-
-def _is_queued(item: Manifest) -> bool:
-    return bool(labels_of(item).get(meta.QUEUE_LABEL))
 
 
 def _pod_of(item: Manifest, path: Path) -> Manifest:

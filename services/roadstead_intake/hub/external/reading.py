@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from roadstead.admission.types import Admission
 from roadstead.api.catalog import Catalog
-from roadstead.api.kueue.types import GROUP
 from roadstead.api.meta import check_name
 from roadstead.api.parsing.decode import Partial, convert, without_nulls
 from roadstead.api.parsing.documents import Manifest
@@ -22,13 +21,12 @@ from roadstead.jobs.paths import dig
 from roadstead.jobs.pod_set import PodSet, PodTemplate, read_pod_set, read_size
 from roadstead.jobs.registry import JobRegistry
 from roadstead.jobs.requests import pod_requests
-from roadstead.migration.kueue_workload import ORIGIN_LABEL, condition_of
+from roadstead.migration.kueue_workload import GROUP_WORKLOAD, ORIGIN_LABEL, condition_of
 from roadstead.protocol.records import ExternalResult
 from roadstead.webhook.children import job_kind
 
 _OTHERS_LABELS = (UID_LABEL, CLUSTER_LABEL, ORIGIN_LABEL)
 SELECTOR = ",".join(f"!{label}" for label in _OTHERS_LABELS)
-_GROUP_WORKLOAD = f"{GROUP}/is-group-workload"
 _NEED_ASSIGNMENT = ("required", "podSetSliceRequiredTopology", "podsetSliceRequiredTopologyConstraints")
 
 
@@ -76,7 +74,7 @@ def is_external(item: Manifest, catalog: Catalog, registry: JobRegistry) -> bool
     """False for Roadstead's own Workloads, an agent's, and Kueue's for a kind that Roadstead queues."""
     owners = item["metadata"].get("ownerReferences") or ()
     # A pod group's Workload that has no owner yet is a prebuilt one.
-    if labels_of(item).keys() & _OTHERS_LABELS or (owners and _GROUP_WORKLOAD in annotations_of(item)):
+    if labels_of(item).keys() & _OTHERS_LABELS or (owners and GROUP_WORKLOAD in annotations_of(item)):
         return False
     kinds = (job_kind(each, registry) for each in owners)
     integrations = catalog.settings.integrations
@@ -159,16 +157,10 @@ def _priority(spec: WorkloadSpec, catalog: Catalog) -> int:
 
 def demand_of(item: Manifest, admission: Admission) -> Demand:
     """For an admitted Workload whose spec cannot be used. It is charged all the same."""
-    pod_sets = (
-        PodSet(
-            each.name, each.count, {name: total // (each.count or 1) for name, total in each.usage.items()}
-        )
-        for each in admission.pod_sets
-    )
     queue, priority = dig(item, ("spec", "queueName")), dig(item, ("spec", "priority"))
     return Demand(
         queue if isinstance(queue, str) and queue else "default",
-        tuple(pod_sets),
+        admission.as_pod_sets(),
         "",
         priority if isinstance(priority, int) and abs(priority) <= 2**31 else 0,
         None,

@@ -4,13 +4,12 @@ import base64
 
 import msgspec
 
-from roadstead.api import meta
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import BY_KIND
 from roadstead.errors import InvalidError
 from roadstead.jobs import serving_pods
 from roadstead.jobs.cluster_native import OWN_WORKLOAD
-from roadstead.jobs.labels import labels_of
+from roadstead.jobs.labels import names_a_queue
 from roadstead.jobs.paths import without
 from roadstead.jobs.submission import DEFAULT_QUEUE
 from roadstead.kube.api import KubeApi, path_of
@@ -86,7 +85,7 @@ class JobReviewer:
         job = children.queued_job(owners, registry)
         kinds = filter(None, (children.job_kind(each, registry) for each in owners))
         is_jobs_pod = children.is_pod(item) and any(not kind.queues_pods for kind in kinds)
-        if not (job or (is_jobs_pod and not _is_labelled(item))):
+        if not (job or (is_jobs_pod and not names_a_queue(item))):
             return review
         if not await self._owners.is_maker(request["userInfo"], item, owners, registry):
             return review
@@ -134,7 +133,7 @@ class JobReviewer:
     async def _has_queue(self, item: Manifest) -> bool:
         """The default queue may have been applied a moment ago, with the job."""
         namespace = item["metadata"]["namespace"]
-        if _is_labelled(item) or self._context.catalog.local_queue(namespace, DEFAULT_QUEUE) is not None:
+        if names_a_queue(item) or self._context.catalog.local_queue(namespace, DEFAULT_QUEUE) is not None:
             return True
         return await self._api.exists(path_of(BY_KIND["LocalQueue"], namespace, DEFAULT_QUEUE))
 
@@ -144,10 +143,6 @@ def _objects(request: Manifest) -> tuple[Manifest, Manifest | None]:
     old = request.get("oldObject")
     item = request.get("object") or request["oldObject"]
     return item | {"metadata": item.get("metadata", {}) | {"namespace": request["namespace"]}}, old
-
-
-def _is_labelled(item: Manifest) -> bool:
-    return bool(labels_of(item).get(meta.QUEUE_LABEL))
 
 
 def _patch(item: Manifest, changed: Manifest) -> Manifest:
