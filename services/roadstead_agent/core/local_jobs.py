@@ -26,7 +26,7 @@ from roadstead.jobs import cluster_groups, cluster_native
 from roadstead.jobs.kueue_settings import gates_of_objects, why_gated
 from roadstead.jobs.labels import ADMISSION, MEMBERS_LABEL, annotations_of, key_of, labels_of
 from roadstead.jobs.paths import without
-from roadstead.jobs.submission import local_queue_of
+from roadstead.jobs.submission import Submission, local_queue_of
 from roadstead.protocol.machine import DirtyKeys, Effect
 from roadstead.protocol.records import (
     PODS_READY_TIMEOUT,
@@ -229,13 +229,12 @@ class LocalJobs:
         # Another controller runs such a job. Admitting it would preempt others again and again, for nothing.
         if cluster_native.is_delegated(kind, items[0]):
             raise InvalidError("", cluster_native.MANAGED_ELSEWHERE)
-        summary = _summary(
-            items, local.attempt, config, local.summary.created if local.summary else now, strict=True
-        )
+        job = cluster_native.read_direct(items, config.registry)
+        created = local.summary.created if local.summary else now
+        summary = _summary(job, items, local.attempt, config, created, strict=True)
         if decline_reason := config.decline_reason(summary):
             raise InvalidError("", f"this cluster cannot run it: {decline_reason}")
-        job = cluster_native.read_direct(items, config.registry) if kind.is_group else None
-        if members := job and cluster_groups.members_of(job, items):
+        if kind.is_group and (members := cluster_groups.members_of(job, items)):
             local.group = LocalGroup(summary, members)
             self._keeps_its_group(local, config, now)
         return summary
@@ -325,9 +324,9 @@ def _resumed(items: list[Manifest], admission: Admission, config: WorkerConfig, 
     """The job keeps its quota, even if it has lost a pod or its runtime, or can no longer be read."""
     pod_sets = admission.as_pod_sets()
     with suppress(InvalidError):
-        summary = _summary(
-            [without(item, ("spec", "nodeName")) for item in items], 0, config, now, strict=False
-        )
+        unbound = [without(item, ("spec", "nodeName")) for item in items]
+        job = cluster_native.read_direct(unbound, config.registry)
+        summary = _summary(job, unbound, 0, config, now, strict=False)
         is_alike = [each.name for each in summary.pod_sets] == [each.name for each in pod_sets]
         return summary if is_alike else replace(summary, pod_sets=pod_sets)
     namespace, kind, name = cluster_native.name_of(items[0]).split("/")
@@ -348,11 +347,10 @@ def _resumed(items: list[Manifest], admission: Admission, config: WorkerConfig, 
 
 
 def _summary(
-    items: list[Manifest], attempt: int, config: WorkerConfig, now: float, *, strict: bool
+    job: Submission, items: list[Manifest], attempt: int, config: WorkerConfig, now: float, *, strict: bool
 ) -> JobSummary:
     """`strict` is false for a job that runs already, whose queue or priority class may have gone since."""
-    job, uids = cluster_native.read_direct(items, config.registry), cluster_native.uids_of(items)
-    labels = job.metadata.labels
+    labels, uids = job.metadata.labels, cluster_native.uids_of(items)
     priority = config.catalog.priority(labels.get(meta.PRIORITY_LABEL, ""), job.footprint.priority_class)
     if strict and job.missing_members:
         raise InvalidError("", f"it waits for {job.missing_members} more of its pods")

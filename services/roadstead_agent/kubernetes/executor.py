@@ -14,6 +14,7 @@ from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import PODS, Resource
 from roadstead.errors import RoadsteadError
 from roadstead.faults import setting_aside
+from roadstead.fleet.own_kueue import KINDS_LEFT_OUT
 from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.cluster_native import is_terminating
 from roadstead.jobs.labels import (
@@ -55,7 +56,7 @@ from roadstead_agent.kubernetes.cleanup import Cleanup
 from roadstead_agent.kubernetes.client import REFUSALS, WorkerClient, path_of_item
 from roadstead_agent.kubernetes.gated_pods import PodDriver
 from roadstead_agent.kubernetes.in_place import admit_in_place
-from roadstead_agent.kubernetes.kueue_objects import KINDS_LEFT_OUT
+from roadstead_agent.kubernetes.kueue_pods import KueuePodDriver
 from roadstead_agent.kubernetes.kueue_workloads import KueueDriver, KueueWorkloads
 from roadstead_agent.kubernetes.node_failures import NodeFailures
 from roadstead_agent.kubernetes.node_watch import NodeWatch
@@ -180,7 +181,7 @@ class KubernetesExecutor:
         """A kind that is no longer configured is still watched, for the jobs that it has."""
         self._registry, self._by_kind = registry, {}
         for name, kind in registry.kinds.items():
-            if self._kueue is not None and (name in KINDS_LEFT_OUT or kind.queues_pods or kind.newer_suspend):
+            if self._kueue is not None and name in KINDS_LEFT_OUT:
                 continue
             resource, selector = kind.cluster_resource, self._selector
             if kind.stop_mode == "delete":  # The pods of other kinds of job are not runs themselves.
@@ -211,9 +212,12 @@ class KubernetesExecutor:
 
     def _driver(self, kind: JobAdapter) -> Driver:
         if kind.stop_mode == "delete":
-            return PodDriver(
-                self._client, self._pods, self._observer, self._cleanup, self._failures.on_last_status
-            )
+            parts = (self._client, self._pods, self._observer, self._cleanup, self._failures.on_last_status)
+            if self._kueue is None:
+                return PodDriver(*parts)
+            driver = KueuePodDriver(*parts, self._kueue)
+            self._spawn(driver.releases.run())
+            return driver
         if self._kueue is not None:
             return KueueDriver(kind, self._client, self._pods, self._observer, self._cleanup, self._kueue)
         return SuspendableDriver(kind, self._client, self._pods, self._observer, self._cleanup)

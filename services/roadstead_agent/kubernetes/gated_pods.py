@@ -65,6 +65,9 @@ def _noting(refusals: list[CannotRunError]) -> Iterator[None]:
 class PodDriver:
     """The executor's driver for the kinds that cannot be suspended: Pod and PodGroup."""
 
+    _gate = ADMISSION_GATE
+    """The scheduling gate that it lifts to start a pod."""
+
     def __init__(
         self,
         client: WorkerClient,
@@ -231,10 +234,12 @@ class PodDriver:
             for pod in gated:
                 await self._lift_gate(pod)
 
+    def _start_patch(self, pod: Manifest) -> Manifest:
+        gates = with_gate(pod["spec"], self._gate, False).get("schedulingGates")
+        return metadata_patch(pod, "started") | {"spec": {"schedulingGates": gates}}
+
     async def _lift_gate(self, pod: Manifest) -> None:
-        gates = with_gate(pod["spec"], ADMISSION_GATE, False).get("schedulingGates")
-        patch = metadata_patch(pod, "started") | {"spec": {"schedulingGates": gates}}
-        if started := await self._client.patch(path_of_item(PODS, pod), patch):
+        if started := await self._client.patch(path_of_item(PODS, pod), self._start_patch(pod)):
             self.remember(started)
 
     async def _add_finalizer(self, pods: list[Manifest]) -> bool:

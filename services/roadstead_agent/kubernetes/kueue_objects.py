@@ -3,7 +3,6 @@
 from roadstead.admission.reasons import Reason, Unscreened
 from roadstead.api.kueue import types as kueue
 from roadstead.api.parsing.documents import Manifest
-from roadstead.fleet import own_kueue
 from roadstead.jobs.adapter import JobAdapter, conditions_in, true_conditions
 from roadstead.jobs.kinds.pod import FAST_ADMISSION, PARENT
 from roadstead.jobs.paths import without
@@ -15,9 +14,6 @@ from roadstead.protocol.records import JobSummary
 from roadstead_agent.core.admitter import ADMITTED, AdmitterStatus
 from roadstead_agent.core.kueue_admitter import UNDECIDED, workload_name
 from roadstead_agent.executor import EVICTED_ON_WORKER, Observation
-
-KINDS_LEFT_OUT = tuple(own_kueue.KINDS_LEFT_OUT)
-# Kueue's webhook gives this to each pod that Kueue will queue, as a label and as a finalizer.
 
 
 def pod_sets_of(

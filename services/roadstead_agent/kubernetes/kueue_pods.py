@@ -9,7 +9,6 @@ from collections.abc import Callable
 from roadstead.api.parsing.documents import Manifest
 from roadstead.api.resources import PODS
 from roadstead.errors import RoadsteadError
-from roadstead.jobs.adapter import JobAdapter
 from roadstead.jobs.cluster_native import is_terminating
 from roadstead.jobs.labels import FINALIZER, annotations_of, finalizers_of
 from roadstead.jobs.paths import dig
@@ -22,10 +21,8 @@ from roadstead_agent.executor import Observation, Observer
 from roadstead_agent.kubernetes import kueue_objects
 from roadstead_agent.kubernetes.cleanup import Cleanup
 from roadstead_agent.kubernetes.client import WorkerClient, path_of_item
-from roadstead_agent.kubernetes.executor import Driver, KubernetesExecutor
 from roadstead_agent.kubernetes.gated_pods import PodDriver
 from roadstead_agent.kubernetes.kueue_workloads import KueueWorkloads
-from roadstead_agent.kubernetes.pod_status import metadata_patch
 from roadstead_agent.kubernetes.run_pods import RunPods
 
 START_GATE = "roadstead.dev/start"
@@ -36,6 +33,8 @@ class KueuePodDriver(PodDriver):
 
     It takes Kueue's finalizer off its pods. Kueue does that only for a group whose Workload it made itself.
     """
+
+    _gate = START_GATE
 
     def __init__(
         self,
@@ -87,13 +86,11 @@ class KueuePodDriver(PodDriver):
         if len(counted) >= sum(each["count"] for each in pod_sets if each["name"] == role):
             raise RoadsteadError(f"the pod that {pod['metadata']['name']} replaces has not gone yet")
 
-    async def _lift_gate(self, pod: Manifest) -> None:
-        patch = metadata_patch(pod, "started")
+    def _start_patch(self, pod: Manifest) -> Manifest:
+        patch = super()._start_patch(pod)
         if not is_terminating(pod):
             patch["metadata"]["finalizers"] = list(dict.fromkeys((*_without_kueues(pod), FINALIZER)))
-        patch["spec"] = {"schedulingGates": with_gate(pod["spec"], START_GATE, False).get("schedulingGates")}
-        if started := await self._client.patch(path_of_item(PODS, pod), patch):
-            self.remember(started)
+        return patch
 
     async def start(self, key: str, object_uid: str) -> None:
         await super().start(key, object_uid)
@@ -107,15 +104,3 @@ class KueuePodDriver(PodDriver):
 
 def _without_kueues(pod: Manifest) -> list[str]:
     return [each for each in finalizers_of(pod) if each != MANAGED_LABEL]
-
-
-class KueueExecutor(KubernetesExecutor):
-    """The executor of a worker that keeps its Kueue."""
-
-    def _driver(self, kind: JobAdapter) -> Driver:
-        if kind.stop_mode != "delete" or self._kueue is None:
-            return super()._driver(kind)
-        parts = (self._client, self._pods, self._observer, self._cleanup, self._failures.on_last_status)
-        driver = KueuePodDriver(*parts, self._kueue)
-        self._spawn(driver.releases.run())
-        return driver

@@ -20,7 +20,6 @@ from roadstead_agent.kubernetes.config_watch import UNKNOWN, WorkerConfigWatch
 from roadstead_agent.kubernetes.doctor import check_worker
 from roadstead_agent.kubernetes.executor import KubernetesExecutor
 from roadstead_agent.kubernetes.fence_backend import KubernetesFence
-from roadstead_agent.kubernetes.kueue_pods import KueueExecutor
 from roadstead_agent.kubernetes.kueue_workloads import KueueWorkloads
 from roadstead_agent.kubernetes.local_adoption import LocalAdoption
 from roadstead_agent.kubernetes.memory_backend import KubernetesMemory
@@ -77,7 +76,7 @@ class _Leader:
         self._tasks = tasks
         self._client = client
         self._kueue = KueueWorkloads(client) if settings.asks_kueue else None
-        self._executor = (KueueExecutor if self._kueue else KubernetesExecutor)(client, nodes, self._kueue)
+        self._executor = KubernetesExecutor(client, nodes, self._kueue)
         self._nodes = nodes
         self._config = config
         self._agent = Agent(settings, self._executor, bus, election, tasks, self._perform, self._check)

@@ -14,7 +14,7 @@ from roadstead.api.parsing.documents import read_documents
 from roadstead.client.applying import prepare
 from roadstead.errors import InvalidError
 from roadstead.fleet.worker_config import WorkerConfig
-from roadstead.jobs.cluster_native import size_of
+from roadstead.jobs.cluster_native import read_direct, size_of
 from roadstead.jobs.config_maps import Carried
 from roadstead.jobs.footprint import decline_reason
 from roadstead.jobs.reading import read_items
@@ -298,7 +298,7 @@ def test_a_local_job_is_charged_by_its_workers_own_mappings():
     config = WorkerConfig.of(map(read_object, [MAPPINGS, claim_template(3), *queues()]))
     local = claiming("a")
     local["metadata"] |= {"uid": "u", "creationTimestamp": "2026-01-01T00:00:00Z"}
-    summary = _summary([local], 1, config, 0.0, strict=True)
+    summary = _summary(read_direct([local], config.registry), [local], 1, config, 0.0, strict=True)
     assert summary.pod_sets[0].requests[DEVICE] == 3 and config.decline_reason(summary) == ""
 
 

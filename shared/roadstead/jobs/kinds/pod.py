@@ -113,7 +113,11 @@ class Pod(JobAdapter):
         return has_gate(job.get("spec") or {}, ADMISSION_GATE)
 
     def read_status(self, job: Manifest) -> JobStatus:
-        return status_of_pods([job])
+        if (phase := dig(job, ("status", "phase"))) == "Failed":
+            return JobStatus("failed", f"Failed: pod {job['metadata']['name']}")
+        if phase == "Succeeded":
+            return JobStatus("succeeded")
+        return JobStatus(active=phase == "Running", ready="Ready" in true_conditions(job))
 
     def status_saying(self, state: State, message: str, at: str) -> Manifest:
         return {"phase": "Pending" if state == "waiting" else state.title(), "message": message}
@@ -334,17 +338,3 @@ def with_members_to_run(group: Manifest, members: Members) -> Manifest:
     pods = [put(by_name[each.name], ("metadata", "annotations", MEMBER), key) for key, each in to_run]
     chosen: Manifest = put(put(group, _MEMBERS, pods), _POD_SETS, [each.pod_set for _, each in to_run])
     return chosen
-
-
-def status_of_pods(pods: Sequence[Manifest]) -> JobStatus:
-    """Of all the members together. One that failed fails the group, once the others have ended too."""
-    phases = {pod["metadata"]["name"]: dig(pod, ("status", "phase")) for pod in pods}
-    if all(phase in ("Succeeded", "Failed") for phase in phases.values()):
-        failed = [name for name, phase in phases.items() if phase == "Failed"]
-        return (
-            JobStatus("failed", f"Failed: pod {', '.join(failed[:5])}") if failed else JobStatus("succeeded")
-        )
-    ready = all(
-        phases[pod["metadata"]["name"]] == "Succeeded" or "Ready" in true_conditions(pod) for pod in pods
-    )
-    return JobStatus(active="Running" in phases.values(), ready=ready)
